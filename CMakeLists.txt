@@ -1,0 +1,75 @@
+cmake_minimum_required(VERSION 3.25)
+project(siluet VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Fast neural-network activations with a proven error bound")
+
+option(SILUET_PYTHON "Build the Python module" OFF)
+option(SILUET_DEVELOPER "Build the tests, tools and examples, with warnings as errors" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+
+include(GNUInstallDirs)
+include(Highway)
+find_package(Threads REQUIRED)
+
+add_library(siluet_warnings INTERFACE)
+if(SILUET_DEVELOPER)
+  target_compile_options(siluet_warnings INTERFACE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Werror>")
+endif()
+
+# Compiled once, for the shared library, the Python module and the tests.
+add_library(siluet_objects OBJECT
+  src/cpu/kernels.cc
+  src/runtime/catalog.cc
+  src/runtime/checks.cc
+  src/runtime/cpu_quota.cc
+  src/runtime/elementwise.cc
+  src/runtime/errors.cc
+  src/runtime/pool.cc
+  src/runtime/target.cc)
+target_include_directories(siluet_objects PUBLIC include src)
+target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threads::Threads)
+set_source_files_properties(src/runtime/catalog.cc PROPERTIES
+  COMPILE_DEFINITIONS SILUET_VERSION="${PROJECT_VERSION}")
+# The error bounds count every rounding, so the compiler may neither fuse nor reorder.
+target_compile_options(siluet_objects PRIVATE
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>")
+# Interleaves the unrolled vectors, which gains up to 25% on the long polynomials.
+set_source_files_properties(src/cpu/kernels.cc PROPERTIES
+  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
+if(SILUET_PYTHON)
+  add_subdirectory(python/native)
+endif()
+
+if(NOT SKBUILD)
+  add_library(siluet SHARED)
+  add_library(siluet::siluet ALIAS siluet)
+  target_link_libraries(siluet PRIVATE siluet_objects)
+  target_include_directories(siluet INTERFACE
+    "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
+    "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+  target_compile_features(siluet INTERFACE cxx_std_20)
+  set_target_properties(siluet PROPERTIES VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  # The pool's threads outlive a dlclose, so their code must too.
+  target_link_options(siluet PRIVATE
+    "$<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map>")
+  include(Install)
+endif()
+
+if(SILUET_DEVELOPER)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+  add_subdirectory(tools)
+endif()

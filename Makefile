@@ -1,0 +1,78 @@
+# Every target sets up what it needs, in .venv/ and build/.
+PYTHON ?= python3
+BUILD := build/dev
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export PYTHONPATH := $(CURDIR)/python
+
+CXX_FILES = $(shell find benchmarks examples include python src tests tools \
+  -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
+GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
+
+.PHONY: demo test lint format generate sweep bench build module clean
+
+demo: module
+	$(BIN)/python -m siluet demo
+
+test: build
+	$(BIN)/ctest --test-dir $(BUILD) --parallel 2 --output-on-failure
+	$(BIN)/pytest
+
+lint: $(addprefix build/generated/,$(GENERATED))
+	for file in $(GENERATED); do diff $$file build/generated/$$file || exit; done
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	$(BIN)/run-clang-tidy.py -quiet -p $(BUILD) -removed-arg=-fschedule-insns \
+	  -removed-arg=-fsched-pressure "^$(CURDIR)/(examples|python|src|tests|tools)/.*\.cc?$$"
+
+format: .venv/lint.stamp
+	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+
+generate: $(addprefix build/generated/,$(GENERATED))
+	cp -R build/generated/. .
+
+sweep: build
+	$(BUILD)/tools/siluet_sweep $(ARGS)
+
+bench: module .venv/bench.stamp
+	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja
+	$(BIN)/cmake --build build/benchmarks
+	LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python benchmarks/elementwise.py
+
+build: $(BUILD)/build.ninja
+	$(BIN)/cmake --build $(BUILD)
+
+module: $(BUILD)/build.ninja
+	$(BIN)/cmake --build $(BUILD) --target _core
+
+clean:
+	rm -rf build python/siluet/_core.*.so
+
+$(BUILD)/build.ninja: | .venv/build.stamp .venv/test.stamp
+	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DSILUET_DEVELOPER=ON -DSILUET_PYTHON=ON \
+	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_ARGS)
+
+build/generated/src/math/coefficients.h: tools/fit_coefficients.py .venv/test.stamp .venv/lint.stamp
+	mkdir -p $(@D)
+	$(BIN)/python $< > $@
+	$(BIN)/clang-format -i $@
+
+build/generated/python/siluet/_functions.%: tools/generate_functions.py module .venv/lint.stamp
+	mkdir -p $(@D)
+	$(BIN)/python $< $* > $@
+	$(BIN)/ruff format --quiet $@
+
+.venv/%.stamp: pyproject.toml | .venv/pip.ready
+	$(BIN)/python -m pip install --quiet --group $*
+	touch $@
+
+.venv/pip.ready:
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+.DELETE_ON_ERROR:

@@ -1,0 +1,34 @@
+"""Interleaved timing, and Markdown tables of it."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+Call = Callable[[], object]
+Key = TypeVar("Key")
+
+
+def _seconds(call: Call, repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return (time.perf_counter() - start) / repeats
+
+
+def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]:
+    """Median seconds a call. Turns are short, so that a noisy spell falls on every side."""
+    repeats = {key: 1 + int(5e-4 / min(_seconds(f, 1), _seconds(f, 1))) for key, f in calls.items()}
+    samples: dict[Key, list[float]] = {key: [] for key in calls}
+    for _ in range(rounds):
+        for key, call in calls.items():
+            if repeats[key] > 1:
+                call()  # brings its data back into cache
+            samples[key].append(_seconds(call, repeats[key]))
+    return {key: statistics.median(times) for key, times in samples.items()}
+
+
+def print_table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
+    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)

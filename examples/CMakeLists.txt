@@ -1,0 +1,18 @@
+cmake_minimum_required(VERSION 3.25)
+project(siluet_examples LANGUAGES C CXX)
+
+if(NOT TARGET siluet::siluet)
+  find_package(siluet 0.1 REQUIRED)
+endif()
+
+enable_testing()
+
+function(add_example name source expected_output)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE siluet::siluet)
+  add_test(NAME Example.${name} COMMAND ${name})
+  set_tests_properties(Example.${name} PROPERTIES PASS_REGULAR_EXPRESSION "${expected_output}")
+endfunction()
+
+add_example(silu_c silu.c "-1.28 -0.2785")
+add_example(silu_cpp silu.cc "-1.28 -0.2785 -0.0003")

@@ -1,0 +1,9 @@
+"""Fast neural-network activations with a proven error bound on every input."""
+
+from siluet._core import get_num_threads as get_num_threads
+from siluet._core import get_target as get_target
+from siluet._core import set_num_threads as set_num_threads
+from siluet._core import version as _version
+from siluet._functions import *  # noqa: F403
+
+__version__ = _version

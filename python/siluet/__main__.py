@@ -1,0 +1,5 @@
+import sys
+
+from siluet.cli import main
+
+sys.exit(main())

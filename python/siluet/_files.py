@@ -1,0 +1,28 @@
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. A failure leaves the old one."""
+    if path.exists() and not path.is_file():  # a device or a pipe must stay what it is
+        with path.open("wb") as file:
+            yield file
+        return
+
+    target = path.resolve()
+    draft = target.with_name(f".siluet-{secrets.token_hex(8)}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}") from None
+    finally:
+        draft.unlink(missing_ok=True)

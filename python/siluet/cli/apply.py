@@ -1,0 +1,38 @@
+"""Apply an activation, or its backward pass, to a .npy file."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from siluet._files import replacing
+from siluet.cli.choice import Choice
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    Choice.add_arguments(parser)
+    parser.add_argument("input", type=Path, metavar="IN.npy")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.npy")
+    parser.add_argument(
+        "--grad", type=Path, metavar="GRAD.npy", help="write this gradient times the derivative"
+    )
+
+
+def _read(path: Path) -> Any:
+    """Mapped, so that a header that overstates the size is refused before any allocation."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (OverflowError, SyntaxError, TokenError, ValueError) as error:
+        raise ValueError(
+            f"{path} is truncated, or is not a .npy file of numbers: {error}"
+        ) from None
+
+
+def run(arguments: Namespace) -> None:
+    choice = Choice.from_arguments(arguments)
+    x = _read(arguments.input)
+    result = choice.backward(_read(arguments.grad), x) if arguments.grad else choice.forward(x)
+    with replacing(arguments.output) as file:
+        np.save(file, result)

@@ -1,0 +1,24 @@
+// The CPU's kernels, for each instruction set that this machine can run.
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "runtime/operands.h"
+#include "siluet/siluet.h"
+
+namespace siluet::cpu {
+
+// Computes elements [begin, end) on the calling thread, in the default floating-point modes.
+using Kernel = void (*)(const Operands& operands, size_t begin, size_t end);
+
+struct Target {
+  const char* name;
+  Kernel (*kernel)(siluet_activation, siluet_dtype, Direction);
+  bool supported;
+};
+
+// Every target of this build, the fastest first. The last is always supported.
+std::span<const Target> Targets();
+
+}  // namespace siluet::cpu

@@ -1,0 +1,117 @@
+// Between an element type in memory and the lanes that compute on it.
+
+namespace siluet::SILUET_TARGET {
+
+// A full vector of stored elements widens to `Parts`, and packs again rounding to nearest even.
+// Lanes keep their order through the two steps, but need not be in order between them.
+template <class Stored>
+struct Codec {
+  using Element = Stored;
+  using V = hn::Vec<hn::ScalableTag<Stored>>;
+  using Parts = std::array<V, 1>;
+
+  static SILUET_INLINE Parts Widen(V packed) { return {packed}; }
+  static SILUET_INLINE V Pack(const Parts& parts) { return parts[0]; }
+};
+
+struct SixteenBitCodec {
+  using Element = uint16_t;
+  using D16 = hn::ScalableTag<uint16_t>;
+  using D32 = hn::ScalableTag<uint32_t>;
+  using D = hn::ScalableTag<float>;
+  using Packed = hn::Vec<D16>;
+  using V = hn::Vec<D>;
+  using Parts = std::array<V, 2>;
+};
+
+template <>
+struct Codec<hwy::float16_t> : SixteenBitCodec {
+  static SILUET_INLINE Parts Widen(Packed packed) {
+    return {Promote(hn::LowerHalf(DHalf(), packed)), Promote(hn::UpperHalf(DHalf(), packed))};
+  }
+  static SILUET_INLINE Packed Pack(const Parts& parts) {
+    return hn::Combine(D16(), hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[1])),
+                       hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[0])));
+  }
+
+ private:
+  using DHalf = hn::Half<D16>;
+  using DFloat16 = hn::Rebind<hwy::float16_t, D>;
+
+  static SILUET_INLINE V Promote(hn::Vec<DHalf> half) {
+    const V v = hn::PromoteTo(D(), hn::BitCast(DFloat16(), half));
+    if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) return v;
+    // Where Highway emulates the conversion, infinity and NaN come out finite.
+    const V infinity = Splat<V>(HUGE_VAL);
+    return Or(v, IfThenElseZero(Ge(Abs(v), Splat<V>(0x1p16)), infinity));
+  }
+};
+
+// Even and odd elements are the halves of 32-bit lanes, so neither direction needs a shuffle. The
+// CPUs' own conversions would flush subnormals.
+template <>
+struct Codec<hwy::bfloat16_t> : SixteenBitCodec {
+  static SILUET_INLINE Parts Widen(Packed packed) {
+    const auto pairs = hn::BitCast(D32(), packed);
+    return {hn::BitCast(D(), hn::ShiftLeft<16>(pairs)),
+            hn::BitCast(D(), And(pairs, hn::Set(D32(), 0xFFFF0000)))};
+  }
+
+  // A NaN must have come from bfloat16 or from arithmetic: its low half is then zero, and cannot
+  // carry into the sign.
+  static SILUET_INLINE Packed Pack(const Parts& parts) {
+    const auto even = BitsOf(parts[0]);
+    const auto odd = BitsOf(parts[1]);
+    const Packed kept = Interleave(hn::ShiftRight<16>(even), odd);
+    const Packed dropped = Interleave(even, hn::ShiftLeft<16>(odd));
+    // The top bit is set where dropped is over half, or is half and kept is odd.
+    const Packed tie_broken = OrAnd(dropped, kept, hn::Set(D16(), 1));
+    return Add(kept, hn::ShiftRight<15>(AverageRound(tie_broken, hn::Set(D16(), 0x7FFE))));
+  }
+
+ private:
+  static SILUET_INLINE Packed Interleave(hn::Vec<D32> low_halves, hn::Vec<D32> high_halves) {
+    return hn::BitCast(D16(), BitwiseIfThenElse(hn::Set(D32(), 0xFFFF), low_halves, high_halves));
+  }
+};
+
+template <class Stored>
+class Storage {
+  using Element = typename Codec<Stored>::Element;
+  using D = hn::ScalableTag<Element>;
+
+ public:
+  using V = typename Codec<Stored>::V;
+  using Parts = typename Codec<Stored>::Parts;
+  static constexpr size_t kParts = std::tuple_size_v<Parts>;
+  static constexpr size_t kElements = hn::MaxLanes(D());
+
+  // Load and Store touch only the first `count` elements.
+  static SILUET_INLINE Parts Load(const Stored* from, size_t count = kElements) {
+    const auto* elements = reinterpret_cast<const Element*>(from);
+    return Codec<Stored>::Widen(count >= kElements ? hn::LoadU(D(), elements)
+                                                   : hn::LoadN(D(), elements, count));
+  }
+
+  static SILUET_INLINE void Store(const Parts& parts, Stored* to, size_t count = kElements) {
+    const auto packed = Codec<Stored>::Pack(parts);
+    if (count >= kElements) {
+      hn::StoreU(packed, D(), reinterpret_cast<Element*>(to));
+    } else {
+      hn::StoreN(packed, D(), reinterpret_cast<Element*>(to), count);
+    }
+  }
+
+  // A page ahead. With arithmetic between its loads, a loop keeps too few of them in flight.
+  static SILUET_INLINE void Prefetch(const Stored* from) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array
+    hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + 4096));
+  }
+
+  // Past the caches, to an address aligned to the vector.
+  static SILUET_INLINE void Stream(const Parts& parts, Stored* to) {
+    hn::Stream(Codec<Stored>::Pack(parts), D(), reinterpret_cast<Element*>(to));
+  }
+};
+
+}  // namespace siluet::SILUET_TARGET

@@ -1,0 +1,106 @@
+// The words that formulas are written in: Highway's own, and the few below. Included once for each
+// target, between HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE.
+
+#define SILUET_TARGET HWY_NAMESPACE
+#define SILUET_INLINE HWY_INLINE
+
+namespace siluet::SILUET_TARGET {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class V>
+using Lane = hn::TFromV<V>;
+
+template <class V>
+SILUET_INLINE V Splat(double value) {
+  return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
+}
+
+template <class V>
+SILUET_INLINE auto BitsOf(V v) {
+  return hn::BitCast(hn::RebindToUnsigned<hn::DFromV<V>>(), v);
+}
+
+// Integer arithmetic on the bits of floating-point lanes.
+template <class V>
+SILUET_INLINE V AddBits(V a, V b) {
+  return hn::BitCast(hn::DFromV<V>(), Add(BitsOf(a), BitsOf(b)));
+}
+
+template <class V>
+SILUET_INLINE V SubBits(V a, V b) {
+  return hn::BitCast(hn::DFromV<V>(), Sub(BitsOf(a), BitsOf(b)));
+}
+
+template <int kShift, class V>
+SILUET_INLINE V ShiftBitsLeft(V v) {
+  return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<kShift>(BitsOf(v)));
+}
+
+// Max for magnitudes, except that NaN wins and a double may come out a little high. Comparing
+// 32-bit words does that in one instruction on every target.
+template <class V>
+SILUET_INLINE V UpperBound(V a, V b) {
+  const hn::Repartition<uint32_t, hn::DFromV<V>> words;
+  return hn::BitCast(hn::DFromV<V>(), Max(hn::BitCast(words, a), hn::BitCast(words, b)));
+}
+
+// log₂ of the largest table that one instruction can index; 0 where a longer polynomial is quicker.
+template <class V>
+inline constexpr int kLookupBits = !HWY_ARCH_X86            ? 0
+                                   : HWY_TARGET <= HWY_AVX3 ? (sizeof(Lane<V>) == 4 ? 5 : 4)
+                                   : HWY_TARGET == HWY_AVX2 ? (sizeof(Lane<V>) == 4 ? 3 : 0)
+                                                            : 0;
+
+// table[(the bits of `key` >> kShift) mod size], for a table of 2^kLookupBits entries.
+template <int kShift, class V, size_t kSize>
+SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
+  const hn::DFromV<V> d;
+  auto index = BitsOf(key);
+  if constexpr (kShift > 0) index = hn::ShiftRight<kShift>(index);
+  // x86's permutations ignore the high bits, but Highway's assertions do not.
+  if constexpr (HWY_IS_DEBUG_BUILD)
+    index = And(index, Set(hn::DFromV<decltype(index)>(), kSize - 1));
+  const auto indices = hn::IndicesFromVec(d, index);
+  const V lower = hn::LoadU(d, table.data());
+  if constexpr (kSize == hn::MaxLanes(d)) {
+    return hn::TableLookupLanes(lower, indices);
+  } else {
+    return hn::TwoTablesLookupLanes(d, lower, hn::LoadU(d, table.data() + kSize / 2), indices);
+  }
+}
+
+// a · b - product, where product is a · b rounded.
+template <class V>
+SILUET_INLINE V ProductError(V a, V b, V product) {
+  if constexpr (HWY_NATIVE_FMA) {
+    return MulSub(a, b, product);
+  } else {
+    // Dekker's method: products of half-length parts are exact.
+    constexpr int kLowBits = (std::numeric_limits<Lane<V>>::digits + 1) / 2;
+    const hn::DFromV<V> d;
+    const hn::RebindToSigned<decltype(d)> di;
+    const V high_bits = hn::BitCast(d, hn::Set(di, -(1 << kLowBits)));
+    const V a_hi = And(a, high_bits);
+    const V b_hi = And(b, high_bits);
+    const V a_lo = Sub(a, a_hi);
+    const V b_lo = Sub(b, b_hi);
+    return MulAdd(a_lo, b_lo, MulAdd(a_lo, b_hi, MulAdd(a_hi, b_lo, MulSub(a_hi, b_hi, product))));
+  }
+}
+
+// MulAdd without a rounding of the product, even on targets whose MulAdd has one.
+template <class V>
+SILUET_INLINE V FusedMulAdd(V a, V b, V c) {
+  if constexpr (HWY_NATIVE_FMA) {
+    return MulAdd(a, b, c);
+  } else {
+    const V product = Mul(a, b);
+    const V sum = Add(product, c);
+    const V c_part = Sub(sum, product);  // Knuth's two-sum
+    const V sum_error = Add(Sub(product, Sub(sum, c_part)), Sub(c, c_part));
+    return Add(sum, Add(sum_error, ProductError(a, b, product)));
+  }
+}
+
+}  // namespace siluet::SILUET_TARGET

@@ -1,0 +1,72 @@
+// The logistic function σ, its rescaling tanh, and its integral softplus.
+
+namespace siluet::SILUET_TARGET {
+
+// factor · σ(z), from e = e^-z. The factor must be finite where σ vanishes.
+template <class V, class Range>
+SILUET_INLINE V TimesLogistic(V factor, const Power<V, Range, Extreme::kHuge>& e) {
+  return e.excess.Restore(Div(factor, e.Plus(Splat<V>(1))));
+}
+
+// factor · σ'(z) = factor · e / (1 + e)², from e = e^|z|.
+template <class V, class Range>
+SILUET_INLINE V TimesLogisticSlope(V factor, const Power<V, Range, Extreme::kHuge>& e) {
+  const V power = e.Value();
+  const V divisor = Add(power, Splat<V>(1));
+  return e.excess.Restore(Div(Mul(factor, power), Mul(divisor, divisor)));
+}
+
+template <class V>
+class Sigmoid {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
+
+  SILUET_INLINE V Value(auto range, V x) const {
+    return TimesLogistic(Splat<V>(1), decay_(range, x));
+  }
+  SILUET_INLINE V Derivative(auto range, V x) const {
+    return TimesLogisticSlope(Splat<V>(1), decay_(range, Neg(Abs(x))));
+  }
+
+ private:
+  Exponential<V, Extreme::kHuge> decay_{{-1}};
+};
+
+template <class V>
+class Tanh {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return growth_.reach; }
+
+  // tanh |x| = -m / (m + 2), with m = e^(-2|x|) - 1.
+  SILUET_INLINE V Value(auto range, V x) const {
+    const V minus_a = AtLeast(range, Neg(Abs(x)), -Reach());
+    const V m = Expm1(Add(minus_a, minus_a));
+    return CopySign(Div(m, Add(m, Splat<V>(2))), x);
+  }
+  // 4 σ'(2x): 1 - tanh² x would cancel.
+  SILUET_INLINE V Derivative(auto range, V x) const {
+    return TimesLogisticSlope(Splat<V>(4), growth_(range, Abs(x)));
+  }
+
+ private:
+  Exponential<V, Extreme::kHuge> growth_{{2}};
+};
+
+template <class V>
+class Softplus {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
+
+  // max(x, 0) + ln(1 + e^-|x|)
+  SILUET_INLINE V Value(auto range, V x) const {
+    const auto e = decay_(range, Abs(x));
+    return Add(Max(x, Splat<V>(0)), e.excess.Restore(Log1p(e.Value())));
+  }
+  SILUET_INLINE V Derivative(auto range, V x) const { return sigmoid_.Value(range, x); }
+
+ private:
+  Exponential<V, Extreme::kTiny> decay_{{-1}};
+  Sigmoid<V> sigmoid_;
+};
+
+}  // namespace siluet::SILUET_TARGET

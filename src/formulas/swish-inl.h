@@ -1,0 +1,84 @@
+// The self-gated activations x / g(x), where g falls from e^-z to 1: SiLU, Swish and Mish.
+
+namespace siluet::SILUET_TARGET {
+
+// (x / g)' = (g + w e) / g², where g = offset + e and x g' = -w e.
+template <class V, class Range>
+SILUET_INLINE V SelfGatedSlope(V offset, V w, const Power<V, Range, Extreme::kHuge>& e) {
+  const V power = e.Value();
+  const V g = Add(power, offset);
+  return e.excess.Restore(Div(MulAdd(w, power, g), Mul(g, g)));
+}
+
+template <class V>
+class Silu {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
+
+  SILUET_INLINE V Value(auto range, V x) const {
+    return TimesLogistic(AtLeast(range, x, decay_.lowest), decay_(range, x));
+  }
+  SILUET_INLINE V Derivative(auto range, V x) const {
+    return SelfGatedSlope(Splat<V>(1), decay_.Confined(range, x), decay_(range, x));
+  }
+
+ private:
+  Exponential<V, Extreme::kHuge> decay_{{-1}};
+};
+
+template <class V>
+class Swish {
+  using T = Lane<V>;
+
+ public:
+  explicit Swish(double beta) : Swish(Precise{beta}) {}
+  explicit Swish(Precise beta) : decay_(-beta), beta_(Narrow<T>(beta)) {}
+
+  SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
+
+  SILUET_INLINE V Value(auto range, V x) const {
+    const T lowest = beta_.hi > 0 ? decay_.lowest : -kInfinity<T>;
+    const T highest = beta_.hi < 0 ? decay_.highest : kInfinity<T>;
+    return TimesLogistic(Confine(range, x, lowest, highest), decay_(range, x));
+  }
+  SILUET_INLINE V Derivative(auto range, V x) const {
+    const V finite = decay_.Confined(range, x);
+    const V z = MulAdd(finite, Splat<V>(beta_.hi), Mul(finite, Splat<V>(beta_.lo)));
+    return SelfGatedSlope(Splat<V>(1), z, decay_(range, x));
+  }
+
+ private:
+  Exponential<V, Extreme::kHuge> decay_;
+  Pair<T> beta_;
+};
+
+// With e = e^-x and h = 1 / (2 + 4e), x tanh(softplus x) = x / (e + ½ + h). In this form the
+// error of e enters once; as a ratio of quadratics in e^x, Mish would round too often.
+template <class V>
+class Mish {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
+
+  SILUET_INLINE V Value(auto range, V x) const {
+    const auto e = decay_(range, x);
+    const V g = e.Plus(Add(H(e), Splat<V>(0.5)));
+    return e.excess.Restore(Div(AtLeast(range, x, decay_.lowest), g));
+  }
+  SILUET_INLINE V Derivative(auto range, V x) const {
+    const auto e = decay_(range, x);
+    const V h = H(e);
+    const V two_h = Add(h, h);
+    const V finite = decay_.Confined(range, x);
+    const V w = NegMulAdd(Mul(two_h, two_h), finite, finite);
+    return SelfGatedSlope(Add(h, Splat<V>(0.5)), w, e);
+  }
+
+ private:
+  static SILUET_INLINE V H(const auto& e) {
+    return Div(Splat<V>(0.25), Add(e.Value(), Splat<V>(0.5)));
+  }
+
+  Exponential<V, Extreme::kHuge> decay_{{-1}};
+};
+
+}  // namespace siluet::SILUET_TARGET

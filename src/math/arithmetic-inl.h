@@ -1,0 +1,48 @@
+// Polynomials, rounding and double-length products.
+
+namespace siluet::SILUET_TARGET {
+
+template <class T>
+inline constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
+
+template <class T>
+inline constexpr T kLargest = std::numeric_limits<T>::max();
+
+template <class T>
+inline constexpr T kSmallestNormal = std::numeric_limits<T>::min();
+
+template <class T>
+inline constexpr T kInfinity = std::numeric_limits<T>::infinity();
+
+// Adding this rounds to a multiple of 2^-kBits, and leaves that multiple in the sum's low bits.
+template <class T, int kBits = 0>
+inline constexpr T kRounder = T{1.5} * static_cast<T>(1ULL << (kMantissaBits<T> - kBits));
+
+template <const auto& kCoefficients, size_t kPower = 0, class V>
+SILUET_INLINE V Polynomial(V x) {
+  constexpr auto kCoefficient = kCoefficients[kPower];
+  if constexpr (kPower + 1 == kCoefficients.size()) {
+    return Splat<V>(kCoefficient);
+  } else {
+    return MulAdd(Polynomial<kCoefficients, kPower + 1>(x), x, Splat<V>(kCoefficient));
+  }
+}
+
+template <class V>
+SILUET_INLINE Pair<V> SplatPair(Pair<Lane<V>> a) {
+  return {Splat<V>(a.hi), Splat<V>(a.lo)};
+}
+
+template <class V>
+SILUET_INLINE Pair<V> Product(Pair<V> a, V b) {
+  const V hi = Mul(a.hi, b);
+  return {hi, MulAdd(a.lo, b, ProductError(a.hi, b, hi))};
+}
+
+template <class V>
+SILUET_INLINE Pair<V> Product(Pair<V> a, Pair<V> b) {
+  const Pair<V> partial = Product(a, b.hi);
+  return {partial.hi, MulAdd(a.hi, b.lo, partial.lo)};
+}
+
+}  // namespace siluet::SILUET_TARGET

@@ -1,0 +1,30 @@
+// Constants and parameters held to more digits than the lanes have. Scalar code, run once a call.
+#pragma once
+
+#include <cmath>
+
+namespace siluet {
+
+// The unevaluated sum hi + lo, with lo below the last place of hi.
+template <class T>
+struct Pair {
+  T hi;
+  T lo{};
+};
+
+using Precise = Pair<double>;
+
+inline Precise operator*(Precise a, Precise b) {
+  const double hi = a.hi * b.hi;
+  return {hi, std::fma(a.hi, b.hi, -hi) + (a.hi * b.lo + a.lo * b.hi)};
+}
+
+constexpr Precise operator-(Precise a) { return {-a.hi, -a.lo}; }
+
+template <class T>
+constexpr Pair<T> Narrow(Precise a) {
+  const auto hi = static_cast<T>(a.hi);
+  return {hi, static_cast<T>((a.hi - hi) + a.lo)};
+}
+
+}  // namespace siluet

@@ -1,0 +1,123 @@
+#include "runtime/pool.h"
+
+#include "cpu/highway_targets.h"
+
+#include <hwy/aligned_allocator.h>
+#include <hwy/contrib/thread_pool/thread_pool.h>
+#if __has_include(<pthread.h>)
+#include <pthread.h>
+#endif
+
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "runtime/checks.h"
+#include "runtime/cpu_quota.h"
+
+namespace siluet {
+namespace {
+
+constexpr int kMostThreads = hwy::pool::kMaxThreads + 1;
+
+// Twice what it costs to wake sleeping threads and wait for them.
+constexpr std::chrono::microseconds kWorthSharing{80};
+
+int InitialThreadCount() {
+  const char* variable = std::getenv("SILUET_NUM_THREADS");
+  if (variable == nullptr || *variable == 0) {
+    const int allowed = static_cast<int>(hwy::ThreadPool::MaxThreads()) + 1;
+    return std::min(allowed, CpuQuota().value_or(allowed));
+  }
+  int count = 0;
+  const char* end = variable + std::strlen(variable);
+  if (std::from_chars(variable, end, count).ptr != end || count < 1) {
+    Refuse("SILUET_NUM_THREADS is '", variable, "', but must be a whole number from 1");
+  }
+  return count;
+}
+
+// Never destroyed: other threads may still be calling while the process exits.
+class Pool {
+ public:
+  int ThreadCount() {
+    if (thread_count_ == 0) {
+      int unset = 0;
+      thread_count_.compare_exchange_strong(unset, std::min(InitialThreadCount(), kMostThreads));
+    }
+    return thread_count_;
+  }
+
+  void SetThreadCount(int count) { thread_count_ = std::min(count, kMostThreads); }
+
+  // Highway's pool serves one caller at a time. Others work alone rather than wait, since the
+  // cores are busy in any case.
+  bool TryRun(int64_t begin, int64_t end, siluet_tasks tasks, void* job) {
+    const auto thread_count = static_cast<size_t>(ThreadCount());
+    if (thread_count == 1) return false;
+    const std::unique_lock lock(in_use_, std::try_to_lock);
+    if (!lock) return false;
+
+    if (threads_ == nullptr || threads_->NumWorkers() != thread_count) {
+      delete std::exchange(threads_, nullptr);
+      threads_ = new hwy::ThreadPool(thread_count - 1);
+    }
+    threads_->Run(static_cast<uint64_t>(begin), static_cast<uint64_t>(end),
+                  [=](uint64_t task, size_t /*worker*/) {
+                    tasks(static_cast<int64_t>(task), static_cast<int64_t>(task) + 1, job);
+                  });
+    return true;
+  }
+
+  // A forked child has none of the threads, so it abandons the pool and starts another.
+  void BeforeFork() { in_use_.lock(); }
+  void AfterForkInParent() { in_use_.unlock(); }
+  void AfterForkInChild() {
+    threads_ = nullptr;
+    in_use_.unlock();
+  }
+
+ private:
+  std::atomic<int> thread_count_ = 0;
+  std::mutex in_use_;
+  hwy::ThreadPool* threads_ = nullptr;
+};
+
+constinit Pool pool;
+
+#if __has_include(<pthread.h>)
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(
+    [] { pool.BeforeFork(); }, [] { pool.AfterForkInParent(); }, [] { pool.AfterForkInChild(); });
+#endif
+
+// A task's time varies thirtyfold with the function, the type and the target, so the first is
+// timed.
+void Run(void* /*context*/, int64_t count, siluet_tasks tasks, void* job) {
+  pool.ThreadCount();  // may refuse the environment's setting, and must before anything is written
+  const auto start = std::chrono::steady_clock::now();
+  tasks(0, 1, job);
+  const auto remaining = (std::chrono::steady_clock::now() - start) * (count - 1);
+  if (remaining < kWorthSharing || !pool.TryRun(1, count, tasks, job)) tasks(1, count, job);
+}
+
+}  // namespace
+
+constinit const siluet_executor kDefaultExecutor{.run = &Run, .context = nullptr};
+
+}  // namespace siluet
+
+siluet_status siluet_set_num_threads(int count) {
+  return siluet::StatusOf([&] {
+    if (count < 1) siluet::Refuse("the number of threads is ", count, ", but must be at least 1");
+    siluet::pool.SetThreadCount(count);
+  });
+}
+
+siluet_status siluet_get_num_threads(int* count) {
+  return siluet::StatusOf([&] { *siluet::NotNull("count", count) = siluet::pool.ThreadCount(); });
+}

@@ -1,0 +1,31 @@
+siluet_provide(GTest
+  VERSION 1.12
+  CONDA gtest
+  GIT https://github.com/google/googletest.git
+  TAG v1.17.0
+  OPTIONS BUILD_GMOCK=OFF INSTALL_GTEST=OFF)
+
+add_executable(siluet_tests
+  cpp/accuracy_test.cc
+  cpp/api_test.cc
+  cpp/environment_test.cc
+  cpp/loop_test.cc
+  cpp/threads_test.cc)
+target_include_directories(siluet_tests PRIVATE .)
+target_link_libraries(siluet_tests PRIVATE siluet_objects GTest::gtest_main)
+
+include(GoogleTest)
+gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# The examples, built as a stranger would against an installed copy.
+set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
+add_test(NAME Package.Installs
+  COMMAND "${CMAKE_COMMAND}" --install "${PROJECT_BINARY_DIR}" --prefix "${prefix}")
+add_test(NAME Package.ServesCAndCpp
+  COMMAND "${CMAKE_CTEST_COMMAND}"
+    --build-and-test "${PROJECT_SOURCE_DIR}/examples" "${CMAKE_CURRENT_BINARY_DIR}/consumer"
+    --build-generator "${CMAKE_GENERATOR}" --build-makeprogram "${CMAKE_MAKE_PROGRAM}"
+    --build-options "-DCMAKE_PREFIX_PATH=${prefix}"
+    --test-command "${CMAKE_CTEST_COMMAND}" --output-on-failure --no-tests=error)
+set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
+set_tests_properties(Package.ServesCAndCpp PROPERTIES FIXTURES_REQUIRED installed)

@@ -1,0 +1,64 @@
+// The contract, for every activation, type, direction and target.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "accuracy/measure.h"
+#include "accuracy/samples.h"
+#include "cpp/support.h"
+
+namespace siluet::accuracy {
+namespace {
+
+template <class T>
+class Accuracy : public ::testing::Test {};
+TYPED_TEST_SUITE(Accuracy, testing::AllTypes);
+
+TYPED_TEST(Accuracy, KeepsTheContract) {
+  const std::vector<cpu::Target> targets = SupportedTargets();
+  const Format& format = kFormats[kDtype<TypeParam>];
+  for (const Case& subject : Cases({0, 0.7, -1.3, 1e-15, -1e-15, 1e15, -1e15})) {
+    const size_t per_range = std::is_same_v<TypeParam, double> ? 6'000 : 200'000;
+    Measurement<TypeParam> measurement(subject, targets);
+    measurement.Add(Samples<TypeParam>(per_range));
+    if (subject.parameter != 0) {
+      measurement.Add(Samples<TypeParam>(per_range, 1 / std::abs(subject.parameter)));
+    }
+    for (size_t target = 0; target < targets.size(); ++target) {
+      for (const Direction direction : kDirections) {
+        const Worst& worst = measurement.Result(target, direction);
+        EXPECT_LE(worst.error, format.Bound(direction))
+            << subject.Label() << (direction == Direction::kForward ? "" : " backward") << " on "
+            << targets[target].name << " at " << worst.input;
+      }
+    }
+  }
+}
+
+TEST(Goal, MeasuresInUnitsOfTheLastPlace) {
+  const auto error = [](double exact, double computed) {
+    return Goal<double>(kFormats[SILUET_FLOAT32], Direction::kForward, {exact, 0}).Error(computed);
+  };
+  EXPECT_EQ(error(1.5, 1.5 + 0x3p-23), 3);
+  EXPECT_EQ(error(-1, -1 + 0x1p-24), 1);
+  EXPECT_EQ(error(0x1p-140, 0), 512);
+  EXPECT_EQ(error(-0.0, 0x1p-148), 2);
+  EXPECT_EQ(error(1e60, INFINITY), 0);
+  EXPECT_GT(error(1e30, INFINITY), 1e9);
+  EXPECT_EQ(error(NAN, NAN), 0);
+  EXPECT_EQ(error(NAN, 0), INFINITY);
+  EXPECT_EQ(error(0, NAN), INFINITY);
+}
+
+TEST(Goal, ForgivesOnlyADerivativeNearItsZero) {
+  const auto error = [](Direction direction, double x) {
+    return Goal<double>(kFormats[SILUET_FLOAT32], direction, {0, 0, x}).Error(0x1p-22);
+  };
+  EXPECT_EQ(error(Direction::kBackward, -1), 0);
+  EXPECT_GT(error(Direction::kBackward, -2.6), 8);
+  EXPECT_GT(error(Direction::kForward, -1), 8);
+}
+
+}  // namespace
+}  // namespace siluet::accuracy

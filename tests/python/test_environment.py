@@ -1,0 +1,48 @@
+import pytest
+
+from support import run_python
+
+
+def test_needs_only_numpy():
+    code = "import sys; sys.modules['ml_dtypes'] = None; import siluet; print(siluet.relu(2))"
+    assert run_python("-c", code).stdout == "2.0\n"
+
+
+def test_threads_follow_affinity():
+    code = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        "import siluet; print(siluet.get_num_threads())"
+    )
+    assert run_python("-c", code, SILUET_NUM_THREADS="").stdout == "1\n"
+
+
+def test_threads_start_at_the_first_large_call():
+    code = """
+import os, numpy, siluet
+count = lambda: len(os.listdir("/proc/self/task"))
+before = count()
+siluet.silu(numpy.ones(1000))
+small = count() - before
+siluet.silu(numpy.ones(10_000_000))
+print(small, count() - before)
+"""
+    assert run_python("-c", code, SILUET_NUM_THREADS="3").stdout == "0 2\n"
+
+
+def test_variables_set_the_target_and_the_threads():
+    result = run_python("-m", "siluet", "info", SILUET_TARGET="Portable", SILUET_NUM_THREADS="5")
+    assert result.stdout.splitlines()[1] in ("target: portable", "target: neon")
+    assert result.stdout.splitlines()[2] == "threads: 5"
+
+
+@pytest.mark.parametrize("name", ["SILUET_TARGET", "SILUET_NUM_THREADS"])
+def test_a_bad_variable_is_named_and_nothing_is_written(name):
+    code = """
+import numpy, siluet
+x = numpy.ones(1_000_000)
+try:
+    siluet.silu(x, out=x)
+except ValueError as error:
+    print(x.min(), error)
+"""
+    assert run_python("-c", code, **{name: "2x"}).stdout.startswith(f"1.0 {name} is '2x'")

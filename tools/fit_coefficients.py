@@ -1,0 +1,210 @@
+"""Writes src/math/coefficients.h, every constant that the formulas use: `make generate`.
+
+Polynomials are weighted least-squares fits at Chebyshev nodes, which come close to minimax.
+Coefficients are rounded one at a time, lowest first, and the rest refitted to absorb the rounding.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mpmath import mp, mpf
+
+mp.dps = 100
+
+Function = Callable[[mpf], mpf]
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    precision: int
+    suffix: str
+    # (bits of table index, degree) for each table size that some target can hold in registers.
+    exp2_degrees: tuple[tuple[int, int], ...]
+    expm1_degree: int
+    log1p_degree: int
+    normal_degree: int
+    normal_pivot: int
+    normal_end: mpf
+
+    def round(self, value: mpf) -> mpf:
+        with mp.workprec(self.precision):
+            return +value
+
+    def literal(self, value: mpf) -> str:
+        mantissa, exponent = float(value).hex().split("p")
+        return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}{self.suffix}"
+
+    def literals(self, values: Sequence[mpf]) -> str:
+        return "{" + ", ".join(map(self.literal, values)) + "}"
+
+
+FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 10, 9, 3, mpf("14.875"))
+DOUBLE = Format("double", 53, "", ((0, 11), (4, 6)), 11, 21, 24, 4, mpf(39))
+SQRT_TWO_PI = mp.sqrt(2 * mp.pi)
+
+
+@dataclass(frozen=True)
+class Fit:
+    coefficients: list[mpf]
+    error: mpf  # in units of 2^-precision
+
+
+def fit(form: Format, target: Function, weight: Function, span: tuple[mpf, mpf], terms: int) -> Fit:
+    """The polynomial p of `terms` coefficients that keeps weight * (p - target) small on `span`."""
+    count = 16 * terms
+    middle, radius = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
+    nodes = [middle + radius * mp.cospi(mpf(2 * i + 1) / (2 * count)) for i in range(count)]
+    basis = mp.matrix([[weight(x) * x**power for power in range(terms)] for x in nodes])
+    residual = mp.matrix([weight(x) * target(x) for x in nodes])
+    gram = basis.T * basis
+    coefficients = []
+    for power in range(terms):
+        best = mp.lu_solve(gram[power:, power:], basis[:, power:].T * residual)
+        coefficients.append(form.round(best[0]))
+        residual -= basis[:, power] * coefficients[-1]
+    return Fit(coefficients, mp.norm(residual, mp.inf) * 2**form.precision)
+
+
+def fit_exp2(form: Format, bits: int, degree: int) -> Fit:
+    radius = mpf("0.501") / 2**bits  # the index is rounded from the exponent's high part alone
+    return fit(form, lambda r: (2**r - 1) / r, lambda r: r / 2**r, (-radius, radius), degree)
+
+
+def fit_expm1(form: Format) -> Fit:
+    radius = mpf("0.501") * mp.ln2
+    return fit(
+        form,
+        lambda r: (mp.expm1(r) - r) / r**2,
+        lambda r: r**2 / mp.expm1(r),
+        (-radius, radius),
+        form.expm1_degree - 1,
+    )
+
+
+def fit_log1p(form: Format) -> Fit:
+    return fit(
+        form,
+        lambda x: (mp.log1p(x) - x) / x**2,
+        lambda x: x**2 / mp.log1p(x),
+        (mpf(0), mpf(1)),
+        form.log1p_degree - 1,
+    )
+
+
+def normal_divisor(a: mpf) -> mpf:
+    return mp.exp(-a * a / 2) / mp.ncdf(-a)
+
+
+def normal_remainder(form: Format, a: mpf) -> mpf:
+    return normal_divisor(a) - form.round(SQRT_TWO_PI) * a
+
+
+def fit_normal(form: Format) -> Fit:
+    """In v = u - 1/2, where the coefficients stay small."""
+
+    def a(v: mpf) -> mpf:
+        return form.normal_pivot * (0.5 + v) / (0.5 - v)
+
+    return fit(
+        form,
+        lambda v: (normal_remainder(form, a(v)) - 2) / (0.5 + v),
+        lambda v: (0.5 + v) / normal_divisor(a(v)),
+        (mpf(-0.5), form.normal_end / (form.normal_end + form.normal_pivot) - 0.5),
+        form.normal_degree,
+    )
+
+
+def fit_normal_pieces() -> list[Fit]:
+    """Cubics on eighths of the binades of a + 1, in the order of bits 20 to 24 of that float."""
+    pieces = []
+    for binade in (1, 2, 3, 0):
+        for eighth in range(8):
+            start, end = (2**binade * (1 + mpf(eighth + i) / 8) - 1 for i in (0, 1))
+            pieces.append(
+                fit(
+                    FLOAT,
+                    lambda a: normal_remainder(FLOAT, a),
+                    lambda a: 1 / normal_divisor(a),
+                    (start, end),
+                    4,
+                )
+            )
+    return pieces
+
+
+def constants() -> Iterator[str]:
+    selu_scale = mpf("1.0507009873554804934193349852946")
+    selu_alpha = mpf("1.6732632423543772848170429916717")
+    cubic = mpf("0.044715")
+    for name, meaning, value in (
+        ("kLn2", "ln 2", +mp.ln2),
+        ("kLog2E", "1 / ln 2", 1 / mp.ln2),
+        ("kSqrtTwoPi", "√(2π)", SQRT_TWO_PI),
+        ("kSeluScale", "λ", selu_scale),
+        ("kSeluSaturation", "λα", selu_scale * selu_alpha),
+        ("kGeluSigmoidBeta", "1.702", mpf("1.702")),
+        ("kGeluTanhCubic", "2 √(2/π) · 0.044715", 2 * mp.sqrt(2 / mp.pi) * cubic),
+        ("kGeluTanhOffset", "1 / 0.044715", 1 / cubic),
+    ):
+        high = DOUBLE.round(value)
+        yield f"// {meaning}"
+        yield f"inline constexpr Precise {name}{DOUBLE.literals([high, value - high])};"
+
+
+def polynomial(form: Format, name: str, arguments: str, result: Fit) -> Iterator[str]:
+    yield f"template <>  // error {float(result.error):.2f}"
+    yield f"inline constexpr std::array {name}<{arguments}>{form.literals(result.coefficients)};"
+
+
+def family(name: str, parameters: str, meaning: str) -> str:
+    return f"\n// {meaning}\ntemplate <{parameters}>\ninline constexpr auto {name} = nullptr;"
+
+
+def header() -> Iterator[str]:
+    yield "// Generated by tools/fit_coefficients.py. Coefficients are lowest power first. Errors"
+    yield "// are the fits' own, relative to the whole function, in units of 2^-24 or 2^-53."
+    yield '#pragma once\n\n#include <array>\n\n#include "math/precise.h"\n\nnamespace siluet {\n'
+    yield from constants()
+
+    yield family("kExp2Table", "class T, int kBits", "2^(j / 2^kBits)")
+    for form in (FLOAT, DOUBLE):
+        for bits, _ in form.exp2_degrees:
+            table = [form.round(2 ** (mpf(j) / 2**bits)) for j in range(2**bits)]
+            yield "template <>"
+            yield f"inline constexpr std::array kExp2Table<{form.name}, {bits}>"
+            yield f"{form.literals(table)};"
+
+    yield family("kExp2", "class T, int kBits", "2^r = 1 + r P(r) for |r| ≤ 2^-(kBits + 1)")
+    for form in (FLOAT, DOUBLE):
+        for bits, degree in form.exp2_degrees:
+            result = fit_exp2(form, bits, degree)
+            yield from polynomial(form, "kExp2", f"{form.name}, {bits}", result)
+
+    for name, meaning, fitter in (
+        ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1),
+        ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p),
+        ("kNormal", "e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)", fit_normal),
+    ):
+        yield family(name, "class T", meaning)
+        for form in (FLOAT, DOUBLE):
+            yield from polynomial(form, name, form.name, fitter(form))
+
+    for name, single, double in (
+        ("kNormalPivot", FLOAT.normal_pivot, DOUBLE.normal_pivot),
+        ("kNormalEnd", FLOAT.normal_end, DOUBLE.normal_end),
+    ):
+        yield f"template <class T>\ninline constexpr T {name} = "
+        yield f"sizeof(T) == sizeof(float) ? {single} : {double};"
+
+    pieces = fit_normal_pieces()
+    yield "\n// e^(-a²/2) / Φ(-a) = √(2π) a + P(a), indexed by power, then bits 20 to 24 of a + 1;"
+    yield f"// error {float(max(piece.error for piece in pieces)):.2f}"
+    yield "inline constexpr std::array<std::array<float, 32>, 4> kNormalPieces{{"
+    for power in range(4):
+        yield FLOAT.literals([piece.coefficients[power] for piece in pieces]) + ","
+    yield "}};\n\n}  // namespace siluet"
+
+
+if __name__ == "__main__":
+    print("\n".join(header()))
