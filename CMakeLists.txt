@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(siluet VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Fast neural-network activations with a proven error bound")
 
+option(SILUET_CUDA "Build the CUDA back end" OFF)
 option(SILUET_PYTHON "Build the Python module" OFF)
 option(SILUET_DEVELOPER "Build the tests, tools and examples, with warnings as errors" OFF)
 
@@ -16,6 +17,16 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
+if(SILUET_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # later chips compile the last one's PTX
+  endif()
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+  enable_language(CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+endif()
+
 include(GNUInstallDirs)
 include(Highway)
 find_package(Threads REQUIRED)
@@ -28,13 +39,21 @@ endif()
 
 # Compiled once, for the shared library, the Python module and the tests.
 add_library(siluet_objects OBJECT
-  src/cpu/kernels.cc
+  src/cpu/backend.cc
+  src/cpu/drivers.cc
+  src/cpu/elementwise_kernels.cc
+  src/cpu/gated_kernels.cc
+  src/runtime/backend.cc
   src/runtime/catalog.cc
   src/runtime/checks.cc
   src/runtime/cpu_quota.cc
   src/runtime/elementwise.cc
   src/runtime/errors.cc
+  src/runtime/gated.cc
+  src/runtime/norm.cc
   src/runtime/pool.cc
+  src/runtime/quantized.cc
+  src/runtime/random.cc
   src/runtime/target.cc)
 target_include_directories(siluet_objects PUBLIC include src)
 target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threads::Threads)
@@ -44,8 +63,10 @@ set_source_files_properties(src/runtime/catalog.cc PROPERTIES
 target_compile_options(siluet_objects PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>")
 # Interleaves the unrolled vectors, which gains up to 25% on the long polynomials.
-set_source_files_properties(src/cpu/kernels.cc PROPERTIES
+set_source_files_properties(src/cpu/elementwise_kernels.cc PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+
+add_subdirectory(src/cuda)
 
 if(SILUET_PYTHON)
   add_subdirectory(python/native)
@@ -54,7 +75,7 @@ endif()
 if(NOT SKBUILD)
   add_library(siluet SHARED)
   add_library(siluet::siluet ALIAS siluet)
-  target_link_libraries(siluet PRIVATE siluet_objects)
+  target_link_libraries(siluet PRIVATE siluet_objects siluet_cuda)
   target_include_directories(siluet INTERFACE
     "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
     "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")

@@ -12,7 +12,7 @@ add_executable(siluet_tests
   cpp/loop_test.cc
   cpp/threads_test.cc)
 target_include_directories(siluet_tests PRIVATE .)
-target_link_libraries(siluet_tests PRIVATE siluet_objects GTest::gtest_main)
+target_link_libraries(siluet_tests PRIVATE siluet_objects siluet_cuda GTest::gtest_main)
 
 include(GoogleTest)
 gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

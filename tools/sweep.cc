@@ -10,6 +10,7 @@
 
 #include "accuracy/cases.h"
 #include "accuracy/measure.h"
+#include "runtime/checks.h"
 #include "runtime/parallel.h"
 #include "siluet/siluet.hpp"
 

@@ -58,6 +58,10 @@ typedef struct siluet_executor {
   void* context;
 } siluet_executor;
 
+// An executor that queues kernels on a cudaStream_t of the current device. With it, every array is
+// in that device's memory, and no call allocates or synchronizes. Fails in a build without CUDA.
+SILUET_API siluet_status siluet_cuda_executor(void* stream, siluet_executor* executor);
+
 // out[i] = f(x[i]). `out` may be `x`, but must not overlap it otherwise. `parameter` is ignored by
 // an activation that has none. A NULL executor means siluet's own threads.
 SILUET_API siluet_status siluet_forward(siluet_activation activation, double parameter,

@@ -130,6 +130,12 @@ SILUET_FUNCTIONS(gelu, static_cast<siluet_activation>(approximate), Approximate 
 #undef SILUET_PLAIN
 #undef SILUET_FUNCTIONS
 
+inline Executor cuda_executor(void* stream) {
+  Executor executor{};
+  detail::check(siluet_cuda_executor(stream, &executor));
+  return executor;
+}
+
 inline void set_num_threads(int count) { detail::check(siluet_set_num_threads(count)); }
 
 inline int get_num_threads() {

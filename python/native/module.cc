@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string_view.h>
 
+#include "kernels.h"
 #include "siluet/siluet.hpp"
 #include "ufuncs.h"
 
@@ -29,6 +30,8 @@ double CheckedParameter(unsigned number, nb::handle value) {
 
 NB_MODULE(_core, module) {
   siluet::python::AddUfuncs(module);
+  nb::module_ kernels = module.def_submodule("kernels");
+  siluet::python::AddKernels(kernels);
 
   nb::list activations;
   for (unsigned i = 0; i < SILUET_ACTIVATION_COUNT; ++i) {

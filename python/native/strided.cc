@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdint>
 #include <cstdlib>
-#include <cstring>
+
+#include "runtime/strided.h"
 
 namespace siluet::python {
 namespace {
@@ -13,16 +13,9 @@ constexpr ptrdiff_t kBlockBytes = 8192;
 
 struct alignas(64) Block : std::array<char, kBlockBytes> {};
 
-template <size_t kSize>
-void CopyElements(Strided from, Strided to, ptrdiff_t count) {
-#pragma GCC unroll 8
-  for (ptrdiff_t i = 0; i < count; ++i) std::memcpy(to.From(i).data, from.From(i).data, kSize);
-}
-
 void Copy(Strided from, Strided to, ptrdiff_t count, ptrdiff_t element_size) {
-  if (element_size == 2) CopyElements<2>(from, to, count);
-  if (element_size == 4) CopyElements<4>(from, to, count);
-  if (element_size == 8) CopyElements<8>(from, to, count);
+  CopyStrided(from.data, from.stride, to.data, to.stride, static_cast<size_t>(count),
+              static_cast<size_t>(element_size));
 }
 
 siluet_status RunContiguous(const StridedCall& call, char* grad, char* x, char* out,

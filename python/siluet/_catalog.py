@@ -1,6 +1,7 @@
 """The library's list of activations, and how Python's names and options map onto it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,3 +49,25 @@ def gelu_ufuncs(approximate: str) -> tuple[np.ufunc, np.ufunc]:
     except KeyError:
         message = f"gelu: approximate is {approximate!r}; choose from {', '.join(GELU_FORMS)}"
         raise ValueError(message) from None
+
+
+def resolve(name: str, options: Mapping[str, Any]) -> tuple[int, float]:
+    """The library's number and parameter for an activation's name and keyword options."""
+    activation = ACTIVATIONS.get(name)
+    if activation is None:
+        raise ValueError(f"unknown activation {name!r}; choose from {', '.join(FUNCTIONS)}")
+    if not options:
+        return activation.number, activation.default
+    if unknown := options.keys() - options_of(activation).keys():
+        raise TypeError(f"{name} has no option {min(unknown)!r}")
+    (value,) = options.values()
+    if name == "gelu":
+        return ACTIVATIONS[gelu_ufuncs(value)[0].__name__].number, 0.0
+    return activation.number, _core.checked_parameter(activation.number, value)
+
+
+def checked_limit(limit: float | None) -> float:
+    """A gated unit's limit as the library takes it, with 0 for none."""
+    if limit == 0:
+        raise ValueError("limit is 0, but must be positive or None")
+    return 0.0 if limit is None else limit

@@ -1,7 +1,10 @@
+from typing import Any
+
 import numpy as np
 
 activations: list[tuple[int, str, str, str | None, float]]
 version: str
+kernels: Any  # see python/native/kernels.cc
 
 def checked_parameter(activation: int, parameter: object, /) -> float: ...
 def set_num_threads(n: int) -> None: ...

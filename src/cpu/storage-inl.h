@@ -3,7 +3,8 @@
 namespace siluet::SILUET_TARGET {
 
 // A full vector of stored elements widens to `Parts`, and packs again rounding to nearest even.
-// Lanes keep their order through the two steps, but need not be in order between them.
+// Lanes keep their order through the two steps, but between them only after InOrder, which
+// FromOrder undoes.
 template <class Stored>
 struct Codec {
   using Element = Stored;
@@ -33,6 +34,9 @@ struct Codec<hwy::float16_t> : SixteenBitCodec {
     return hn::Combine(D16(), hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[1])),
                        hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[0])));
   }
+
+  static SILUET_INLINE Parts InOrder(const Parts& parts) { return parts; }
+  static SILUET_INLINE Parts FromOrder(V lower, V upper) { return {lower, upper}; }
 
  private:
   using DHalf = hn::Half<D16>;
@@ -67,6 +71,18 @@ struct Codec<hwy::bfloat16_t> : SixteenBitCodec {
     // The top bit is set where dropped is over half, or is half and kept is odd.
     const Packed tie_broken = OrAnd(dropped, kept, hn::Set(D16(), 1));
     return Add(kept, hn::ShiftRight<15>(AverageRound(tie_broken, hn::Set(D16(), 0x7FFE))));
+  }
+
+  static SILUET_INLINE Parts InOrder(const Parts& parts) {
+    return {hn::InterleaveWholeLower(D(), parts[0], parts[1]),
+            hn::InterleaveWholeUpper(D(), parts[0], parts[1])};
+  }
+
+  // Takes any NaN.
+  static SILUET_INLINE Parts FromOrder(V lower, V upper) {
+    Parts parts{hn::ConcatEven(D(), upper, lower), hn::ConcatOdd(D(), upper, lower)};
+    for (V& part : parts) part = IfThenElse(IsNaN(part), Splat<V>(NAN), part);
+    return parts;
   }
 
  private:

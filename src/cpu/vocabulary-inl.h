@@ -3,6 +3,8 @@
 
 #define SILUET_TARGET HWY_NAMESPACE
 #define SILUET_INLINE HWY_INLINE
+#define SILUET_UNROLL HWY_UNROLL(16)
+#define SILUET_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 namespace siluet::SILUET_TARGET {
 
@@ -68,6 +70,24 @@ SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
   } else {
     return hn::TwoTablesLookupLanes(d, lower, hn::LoadU(d, table.data() + kSize / 2), indices);
   }
+}
+
+// Whether results are bound for 16 bits, and may use the hardware's approximations.
+template <class V>
+inline constexpr bool kCoarse = false;
+
+// For lanes of uint32_t.
+template <class U>
+SILUET_INLINE U SplatWord(uint32_t word) {
+  return hn::Set(hn::DFromV<U>(), word);
+}
+
+template <class U>
+SILUET_INLINE Pair<U> WideProduct(U a, U b) {
+  const hn::DFromV<U> d;
+  const U even = hn::BitCast(d, MulEven(a, b));
+  const U odd = hn::BitCast(d, MulOdd(a, b));
+  return {InterleaveOdd(d, even, odd), InterleaveEven(d, even, odd)};
 }
 
 // a · b - product, where product is a · b rounded.

@@ -1,7 +1,8 @@
 // Every formula. Include this once for each target, after that target's vocabulary; the files that
 // it includes have no guards and no includes of their own.
 //
-// A formula is a class template on the vector type, built from its parameter if it has one, with
+// An activation is a class template on the vector type, built from its parameter if it has one,
+// with
 //   Value(range, x), Derivative(range, x)   which need not care for NaN
 //   Reach()                                 the largest |x| of the Ordinary range
 
@@ -11,6 +12,7 @@
 #include "math/exp-inl.h"
 #include "math/log1p-inl.h"
 #include "math/normal-inl.h"
+#include "math/philox-inl.h"
 
 #include "formulas/evaluate-inl.h"
 #include "formulas/linear-inl.h"
@@ -18,4 +20,8 @@
 #include "formulas/sigmoid-inl.h"
 #include "formulas/swish-inl.h"
 #include "formulas/gelu-inl.h"
+
+#include "formulas/gated-inl.h"
+#include "formulas/norm-inl.h"
+#include "formulas/dropout-inl.h"
 // clang-format on

@@ -28,13 +28,13 @@ SILUET_INLINE V KeepNaN(Ordinary /*range*/, V /*x*/, V result) {
 }
 
 template <class Formula, class V>
-SILUET_INLINE V Forward(const Formula& formula, auto range, V x) {
+SILUET_INLINE V ValueOf(const Formula& formula, auto range, V x) {
   return KeepNaN(range, x, formula.Value(range, x));
 }
 
 template <class Formula, class V>
-SILUET_INLINE V Backward(const Formula& formula, auto range, V grad, V x) {
-  return Mul(grad, KeepNaN(range, x, formula.Derivative(range, x)));
+SILUET_INLINE V SlopeOf(const Formula& formula, auto range, V x) {
+  return KeepNaN(range, x, formula.Derivative(range, x));
 }
 
 }  // namespace siluet::SILUET_TARGET

@@ -45,7 +45,11 @@ SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate)
   if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
   const V scale = AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded));
   const Excess<V, Range, kExtreme> excess(minus_k);
-  return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+  if constexpr (kCoarse<V>) {
+    return {excess.RemoveFrom(scale), Sub(ApproximateExp2(r), Splat<V>(1)), excess};
+  } else {
+    return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+  }
 }
 
 // x ↦ e^(slope · x), followed towards kExtreme until results vanish, and held where it becomes

@@ -5,7 +5,7 @@
 
 namespace siluet {
 
-// The unevaluated sum hi + lo, with lo below the last place of hi.
+// A number of double length: lo goes on below the last place of hi.
 template <class T>
 struct Pair {
   T hi;

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <bit>
+#include <cfloat>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -12,3 +13,4 @@
 
 #include "math/coefficients.h"
 #include "math/precise.h"
+#include "siluet/fused.h"

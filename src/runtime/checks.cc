@@ -1,7 +1,10 @@
 #include "runtime/checks.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+
+#include "runtime/operands.h"
 
 namespace siluet {
 namespace {
@@ -24,32 +27,78 @@ void CheckActivation(siluet_activation activation, double parameter) {
 }
 
 size_t CheckedElementSize(siluet_dtype dtype) {
-  switch (dtype) {
-    case SILUET_FLOAT64:
-      return 8;
-    case SILUET_FLOAT32:
-      return 4;
-    case SILUET_FLOAT16:
-    case SILUET_BFLOAT16:
-      return 2;
-    default:
-      Refuse("unknown dtype number ", static_cast<unsigned>(dtype));
-  }
+  if (dtype >= SILUET_DTYPE_COUNT) Refuse("unknown dtype number ", static_cast<unsigned>(dtype));
+  return ElementSize(dtype);
 }
 
-Array::Array(const char* name, const void* data, size_t count, size_t element_size)
-    : name_(name), begin_(reinterpret_cast<uintptr_t>(data)), end_(begin_ + count * element_size) {
-  if (count == 0) return;
+size_t CheckedCount(std::initializer_list<size_t> shape) {
+  double estimate = 1;
+  size_t count = 1;
+  for (const size_t size : shape) {
+    estimate *= static_cast<double>(size);
+    count *= size;
+  }
+  if (estimate > 0x1p56) Refuse("an array cannot have ", estimate, " elements");
+  return count;
+}
+
+Array::Array(const char* name, const void* data, Shape shape, size_t element_size)
+    : name_(name),
+      shape_(shape),
+      element_size_(element_size),
+      begin_(reinterpret_cast<uintptr_t>(data)),
+      end_(begin_) {
+  if (shape.rows == 0 || shape.width == 0) return;
   NotNull(name, data);
-  if (count > PTRDIFF_MAX / sizeof(double)) Refuse(name, " cannot have ", count, " elements");
   if ((begin_ & (element_size - 1)) != 0) {
     Refuse(name, " is not aligned to its ", element_size, "-byte elements");
   }
+  // A stride that is never taken means nothing.
+  if (shape.width == 1) shape_.column_stride = 1;
+  if (shape.rows == 1) shape_.row_stride = 0;
+  end_ += element_size * (CheckedCount({shape.rows - 1, shape.row_stride}) +
+                          CheckedCount({shape.width - 1, shape.column_stride}) + 1);
 }
 
-void Array::CheckSameOrApart(const Array& input) const {
-  if (begin_ != input.begin_ && begin_ < input.end_ && input.begin_ < end_) {
-    Refuse(name_, " overlaps part of ", input.name_, ": pass the same array or a separate one");
+bool Array::SameLayout(const Array& other) const {
+  return element_size_ == other.element_size_ && shape_.rows == other.shape_.rows &&
+         shape_.width == other.shape_.width && shape_.row_stride == other.shape_.row_stride &&
+         shape_.column_stride == other.shape_.column_stride;
+}
+
+bool Array::MayOverlap(const Array& other) const {
+  if (std::max(begin_, other.begin_) >= std::min(end_, other.end_)) return false;
+  if (!SameLayout(other)) return true;
+  const size_t distance =
+      (std::max(begin_, other.begin_) - std::min(begin_, other.begin_)) / element_size_;
+  const size_t step = shape_.column_stride;
+  const size_t last = (shape_.width - 1) * step;
+  const bool interleaved = shape_.row_stride % step == 0 && distance % step != 0;
+  const bool side_by_side = distance > last && distance + last < shape_.row_stride;
+  return !interleaved && !side_by_side;
+}
+
+void Array::CheckDistinctElements() const {
+  const auto [rows, width, row_stride, column_stride] = shape_;
+  if (begin_ == end_) return;
+  if (column_stride == 0 || (rows > 1 && row_stride <= (width - 1) * column_stride)) {
+    Refuse("the rows or columns of ", name_, " overlap one another");
+  }
+}
+
+void Array::CheckSameOrApart(std::initializer_list<Array> inputs) const {
+  CheckDistinctElements();
+  for (const Array& input : inputs) {
+    if ((begin_ != input.begin_ || !SameLayout(input)) && MayOverlap(input)) {
+      Refuse(name_, " overlaps part of ", input.name_, ": pass the same array or a separate one");
+    }
+  }
+}
+
+void Array::CheckApart(std::initializer_list<Array> others) const {
+  CheckDistinctElements();
+  for (const Array& other : others) {
+    if (MayOverlap(other)) Refuse(name_, " overlaps ", other.name_);
   }
 }
 

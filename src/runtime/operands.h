@@ -1,18 +1,44 @@
+// The checked arguments of the elementwise and gated kernels.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+
+#include "siluet/fused.h"
 
 namespace siluet {
 
 enum class Direction : uint8_t { kForward, kBackward };
 
-// The checked arguments of one elementwise call.
+// Contiguous arrays of one length.
 struct Operands {
   double parameter = 0;
   const void* grad = nullptr;  // backward only
   const void* x = nullptr;
   void* out = nullptr;
   bool stream = false;  // the output cannot stay in cache
+
+  // For a gated unit, whose gate is x.
+  const void* up = nullptr;
+  void* grad_up = nullptr;
+  double limit = 0;
+  double up_offset = 0;
 };
+
+struct GatedOperands {
+  siluet_glu glu;
+  Direction direction;
+  siluet_input_matrix grad;  // backward only
+  siluet_input_matrix gate;
+  siluet_input_matrix up;
+  siluet_output_matrix out;      // in backward, the gate's gradient
+  siluet_output_matrix grad_up;  // backward only
+};
+
+constexpr size_t ElementSize(siluet_dtype dtype) {
+  return dtype == SILUET_FLOAT64 ? 8 : dtype == SILUET_FLOAT32 ? 4 : 2;
+}
+
+constexpr size_t DivideRoundingUp(size_t a, size_t b) { return (a + b - 1) / b; }
 
 }  // namespace siluet

@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "runtime/checks.h"
 #include "runtime/float_modes.h"
+#include "runtime/operands.h"
 #include "runtime/pool.h"
 
 namespace siluet {
@@ -22,10 +22,9 @@ void ParallelFor(const siluet_executor* executor, size_t count, size_t grain, co
     body(static_cast<size_t>(begin) * grain, std::min(static_cast<size_t>(end) * grain, count));
   };
   if (executor == nullptr) executor = &kDefaultExecutor;
-  NotNull("the executor's run", executor->run);
   if (count <= grain) return run_tasks(0, 1);
   executor->run(
-      executor->context, static_cast<int64_t>((count + grain - 1) / grain),
+      executor->context, static_cast<int64_t>(DivideRoundingUp(count, grain)),
       [](int64_t begin, int64_t end, void* job) {
         (*static_cast<decltype(run_tasks)*>(job))(begin, end);
       },

@@ -98,7 +98,6 @@ constinit Pool pool;
 // A task's time varies thirtyfold with the function, the type and the target, so the first is
 // timed.
 void Run(void* /*context*/, int64_t count, siluet_tasks tasks, void* job) {
-  pool.ThreadCount();  // may refuse the environment's setting, and must before anything is written
   const auto start = std::chrono::steady_clock::now();
   tasks(0, 1, job);
   const auto remaining = (std::chrono::steady_clock::now() - start) * (count - 1);
@@ -108,6 +107,8 @@ void Run(void* /*context*/, int64_t count, siluet_tasks tasks, void* job) {
 }  // namespace
 
 constinit const siluet_executor kDefaultExecutor{.run = &Run, .context = nullptr};
+
+int DefaultThreadCount() { return pool.ThreadCount(); }
 
 }  // namespace siluet
 

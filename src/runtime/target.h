@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "cpu/kernels.h"
+#include "cpu/targets.h"
 
 namespace siluet {
 

@@ -10,7 +10,7 @@
 
 #include "accuracy/cases.h"
 #include "accuracy/contract.h"
-#include "cpu/kernels.h"
+#include "cpu/targets.h"
 
 namespace siluet::accuracy {
 

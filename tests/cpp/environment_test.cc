@@ -15,8 +15,7 @@ namespace siluet::testing {
 namespace {
 
 TEST(Target, IsTheFastestSupportedUnderTheCap) {
-  const std::array<cpu::Target, 3> targets{
-      {{"avx512", nullptr, false}, {"avx2", nullptr, true}, {"portable", nullptr, true}}};
+  const std::array<cpu::Target, 3> targets{{{"avx512", false}, {"avx2", true}, {"portable", true}}};
   EXPECT_STREQ(ChooseTarget(targets, "").name, "avx2");
   EXPECT_STREQ(ChooseTarget(targets, "AVX512").name, "avx2");
   EXPECT_STREQ(ChooseTarget(targets, "portable").name, "portable");

@@ -7,6 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import siluet
+
 ROOT = Path(__file__).parents[2]
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
@@ -34,3 +36,30 @@ def normal(shape, dtype=np.float32, seed=0, scale=2.0):
 
 def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def assert_within(actual, exact, ulps, scale=None, slack=0.0):
+    """A fused block's bound: `ulps` of the computing type at `scale`, and then one rounding."""
+    stored = ml_dtypes.finfo(actual.dtype)
+    computing = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32)
+    bound = ulps * float(computing.eps) * np.abs(exact if scale is None else scale) + slack
+    rounding = 0.5 * float(stored.eps) * np.abs(exact) + float(stored.smallest_subnormal)
+    assert actual.shape == exact.shape
+    assert np.max(np.abs(actual.astype(np.longdouble) - exact) / (bound + rounding), initial=0) <= 1
+
+
+def exact_swish(x, beta=1):
+    """The value and the derivative, in extended precision."""
+    x = np.asarray(x).astype(np.longdouble)
+    s, complement = 1 / (1 + np.exp(-beta * x)), 1 / (1 + np.exp(beta * x))
+    return x * s, s * (1 + beta * x * complement)
+
+
+def with_thread_counts(call):
+    """What `call` returns on one thread and on three."""
+    before, results = siluet.get_num_threads(), []
+    for count in (1, 3):
+        siluet.set_num_threads(count)
+        results.append(call())
+    siluet.set_num_threads(before)
+    return results

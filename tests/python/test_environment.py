@@ -1,6 +1,7 @@
 import pytest
 
-from support import run_python
+import siluet
+from support import ROOT, run_python
 
 
 def test_needs_only_numpy():
@@ -46,3 +47,13 @@ except ValueError as error:
     print(x.min(), error)
 """
     assert run_python("-c", code, **{name: "2x"}).stdout.startswith(f"1.0 {name} is '2x'")
+
+
+@pytest.mark.parametrize("target", ["avx2", "portable"])
+def test_kernels_pass_on_lower_targets(target):
+    if siluet.get_target() in (target, "neon", "portable"):
+        pytest.skip(f"{target} is not below this machine's target")
+    names = ["published_values", "gated", "norm", "random", "quantized"]
+    files = [ROOT / f"tests/python/test_{name}.py" for name in names]
+    result = run_python("-m", "pytest", *files, SILUET_TARGET=target)
+    assert result.returncode == 0, result.stdout

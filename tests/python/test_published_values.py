@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import siluet
-from support import run_python, shared_text
+from support import shared_text
 
 
 def test_edge_values():
@@ -39,19 +39,10 @@ def test_conformance(suite):
     cases = json.loads(shared_text(f"data/conformance/{suite}.json"))
     assert cases
     for case in cases:
-        if "input2" in case:  # a gated unit
-            continue
-        x, expected = (np.array(case[key], case["dtype"]) for key in ("input", "expected"))
-        actual = getattr(siluet, case["function"])(x, **case["options"])
+        keys = [key for key in ("input", "input2", "expected") if key in case]
+        *inputs, expected = (np.array(case[key], case["dtype"]) for key in keys)
+        actual = getattr(siluet, case["function"])(*inputs, **case["options"])
         if "ulp" in case:
             assert np.abs(_ordinal(actual) - _ordinal(expected)).max() <= case["ulp"], case
         else:
             np.testing.assert_allclose(actual, expected, case["rtol"], case["atol"], strict=True)
-
-
-@pytest.mark.parametrize("target", ["avx2", "portable"])
-def test_the_same_on_lower_targets(target):
-    if siluet.get_target() in (target, "neon", "portable"):
-        pytest.skip(f"{target} is not below this machine's target")
-    result = run_python("-m", "pytest", __file__, "-k", "not lower_targets", SILUET_TARGET=target)
-    assert result.returncode == 0, result.stdout

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <span>
 
-#include "runtime/operands.h"
+#include "runtime/backend.h"
 #include "siluet/siluet.h"
 
 namespace siluet::cpu {
@@ -13,9 +13,10 @@ namespace siluet::cpu {
 using Kernel = void (*)(const Operands& operands, size_t begin, size_t end);
 
 struct Target {
-  const char* name;
-  Kernel (*kernel)(siluet_activation, siluet_dtype, Direction);
-  bool supported;
+  const char* name = nullptr;
+  bool supported = false;
+  Kernel (*kernel)(siluet_activation, siluet_dtype, Direction) = nullptr;
+  const CpuBackend& (*backend)() = nullptr;
 };
 
 // Every target of this build, the fastest first. The last is always supported.

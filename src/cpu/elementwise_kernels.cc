@@ -1,0 +1,28 @@
+// The elementwise loops. Highway includes this file again for each target.
+
+#include "cpu/highway_targets.h"
+#include "cpu/targets.h"
+#include "math/prelude.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/elementwise_kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "cpu/vocabulary-inl.h"
+#include "formulas/all-inl.h"
+#include "cpu/storage-inl.h"
+#include "cpu/loop-inl.h"
+// clang-format on
+
+namespace siluet::SILUET_TARGET {
+
+cpu::Kernel FindKernel(siluet_activation activation, siluet_dtype dtype, Direction direction) {
+  return FindLoop<false>(activation, dtype, direction);
+}
+
+}  // namespace siluet::SILUET_TARGET
+HWY_AFTER_NAMESPACE();

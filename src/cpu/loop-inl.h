@@ -1,0 +1,148 @@
+// The one loop that applies a formula to arrays, alone or in a gated unit.
+
+namespace siluet::SILUET_TARGET {
+
+template <template <class> class FormulaFor, class Stored, Direction kDirection, bool kGated>
+class Loop {
+  using Memory = Storage<Stored>;
+  using V = typename Memory::V;
+  using Parts = typename Memory::Parts;
+  using Formula = FormulaFor<V>;
+
+  static constexpr bool kBackward = kDirection == Direction::kBackward;
+  static constexpr size_t kOutputs = kGated && kBackward ? 2 : 1;
+  using Results = std::array<Parts, kOutputs>;
+
+  // Vectors that share one test of their range. More gain little on the portable target, or where
+  // each is already much work, and they would take long to compile.
+  static constexpr size_t kVectors = kGated || !HWY_NATIVE_FMA ? 2 : 4;
+  static constexpr size_t kUnroll = kVectors / Memory::kParts;
+  static constexpr size_t kStep = Memory::kElements;
+  static constexpr size_t kBlock = kUnroll * kStep;
+  static constexpr size_t kExtremeRun = 8 * kBlock;
+  static constexpr size_t kWorthAligning = 16 * kBlock;
+
+ public:
+  static void Run(const Operands& operands, size_t begin, size_t end) {
+    const Loop loop(operands);
+    const size_t head = ElementsToAlignment(loop.out_.front() + begin);
+    const bool align = end - begin >= kWorthAligning;
+    const bool stream =
+        operands.stream && align && head == ElementsToAlignment(loop.out_.back() + begin);
+
+    size_t stop = begin + (align ? head : 0);
+    while (begin < end) {
+      loop.RunWhole(begin, stop);
+      begin = loop.RunOrdinary(stop, end, stream);
+      // Where one extreme block follows another, more are likely.
+      stop = HWY_MIN(begin + (begin == stop ? kExtremeRun : kBlock), end);
+    }
+    if (stream) hwy::FlushStream();
+  }
+
+ private:
+  SILUET_INLINE explicit Loop(const Operands& operands)
+      : formula_(MakeFormula<Formula>(operands.parameter)),
+        gating_(operands.limit, operands.up_offset),
+        grad_(static_cast<const Stored*>(operands.grad)),
+        x_(static_cast<const Stored*>(operands.x)),
+        up_(static_cast<const Stored*>(operands.up)) {
+    out_.back() = static_cast<Stored*>(operands.grad_up);
+    out_.front() = static_cast<Stored*>(operands.out);
+  }
+
+  static size_t ElementsToAlignment(const Stored* pointer) {
+    return (0 - reinterpret_cast<uintptr_t>(pointer) / sizeof(Stored)) % kStep;
+  }
+
+  // The results for x, which came from `count` elements at index i.
+  SILUET_INLINE Results Apply(auto range, const Parts& x, size_t i, size_t count = kStep) const {
+    const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : x;
+    const Parts up = kGated ? Memory::Load(up_ + i, count) : x;
+    Results results;
+    SILUET_UNROLL
+    for (size_t p = 0; p < x.size(); ++p) {
+      if constexpr (kGated && kBackward) {
+        const V gate = gating_.Gate(x[p]);
+        results[0][p] = gating_.GateGradient(grad[p], SlopeOf(formula_, range, gate), x[p], up[p]);
+        results[1][p] = gating_.UpGradient(grad[p], ValueOf(formula_, range, gate), up[p]);
+      } else if constexpr (kGated) {
+        results[0][p] = gating_.Output(ValueOf(formula_, range, gating_.Gate(x[p])), up[p]);
+      } else if constexpr (kBackward) {
+        results[0][p] = Mul(grad[p], SlopeOf(formula_, range, x[p]));
+      } else {
+        results[0][p] = ValueOf(formula_, range, x[p]);
+      }
+    }
+    return results;
+  }
+
+  // Runs up to the first block that is short or has an extreme element, and returns its index.
+  SILUET_INLINE size_t RunOrdinary(size_t i, size_t end, bool stream) const {
+    for (; i + kBlock <= end; i += kBlock) {
+      std::array<Parts, kUnroll> x;
+      V peak = Splat<V>(0);
+      for (size_t u = 0; u < kUnroll; ++u) {
+        x[u] = Memory::Load(x_ + i + u * kStep);
+        for (const V& part : x[u]) peak = UpperBound(peak, Abs(part));
+      }
+      if (HWY_UNLIKELY(!hn::AllTrue(hn::DFromV<V>(), IsOrdinary(formula_, peak)))) break;
+
+      std::array<Results, kUnroll> results;
+      SILUET_UNROLL
+      for (size_t u = 0; u < kUnroll; ++u) results[u] = Apply(Ordinary{}, x[u], i + u * kStep);
+
+      if (stream) {
+        for (size_t u = 0; u < kUnroll; ++u) Stream(results[u], i + u * kStep);
+      } else {
+        for (size_t u = 0; u < kUnroll; ++u) Store(results[u], i + u * kStep);
+      }
+    }
+    return i;
+  }
+
+  SILUET_INLINE void RunWhole(size_t i, size_t end) const {
+    for (; i < end; i += kStep) {
+      Store(Apply(Whole{}, Memory::Load(x_ + i, end - i), i, end - i), i, end - i);
+    }
+  }
+
+  SILUET_INLINE void Store(const Results& results, size_t i, size_t count = kStep) const {
+    for (size_t o = 0; o < kOutputs; ++o) Memory::Store(results[o], out_[o] + i, count);
+  }
+
+  SILUET_INLINE void Stream(const Results& results, size_t i) const {
+    Memory::Prefetch(x_ + i);
+    if constexpr (kBackward) Memory::Prefetch(grad_ + i);
+    if constexpr (kGated) Memory::Prefetch(up_ + i);
+    for (size_t o = 0; o < kOutputs; ++o) Memory::Stream(results[o], out_[o] + i);
+  }
+
+  Formula formula_;
+  Gating<V> gating_;
+  const Stored* grad_;
+  const Stored* x_;
+  const Stored* up_;
+  std::array<Stored*, kOutputs> out_;
+};
+
+template <template <class> class Formula, class Stored, bool kGated>
+inline constexpr std::array<cpu::Kernel, 2> kByDirection{
+    &Loop<Formula, Stored, Direction::kForward, kGated>::Run,
+    &Loop<Formula, Stored, Direction::kBackward, kGated>::Run};
+
+// In the order of siluet_dtype.
+template <template <class> class Formula, bool kGated>
+inline constexpr std::array kByType{
+    kByDirection<Formula, float, kGated>, kByDirection<Formula, double, kGated>,
+    kByDirection<Formula, hwy::float16_t, kGated>, kByDirection<Formula, hwy::bfloat16_t, kGated>};
+
+template <bool kGated>
+cpu::Kernel FindLoop(siluet_activation activation, siluet_dtype dtype, Direction direction) {
+#define SILUET_KERNELS(NAME, name, Formula, ...) kByType<Formula, kGated>,
+  static constexpr std::array kKernels { SILUET_ACTIVATIONS(SILUET_KERNELS, SILUET_KERNELS) };
+#undef SILUET_KERNELS
+  return kKernels[activation][dtype][static_cast<size_t>(direction)];
+}
+
+}  // namespace siluet::SILUET_TARGET

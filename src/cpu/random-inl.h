@@ -1,0 +1,93 @@
+// Dropout and normal numbers, from a tile of random words at a time.
+
+namespace siluet::SILUET_TARGET {
+
+// The words of `count` elements from `first`, rounded up to whole vectors. Tiles begin at a
+// multiple of their size, so no counter carries within one.
+inline void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint32_t* words) {
+  const hn::ScalableTag<uint32_t> d;
+  for (size_t i = 0; i < count; i += 4 * hn::Lanes(d)) {
+    const auto w = RandomWords(seed, stream, (first + i) / 4, hn::Iota(d, 0));
+    hn::StoreInterleaved4(w[0], w[1], w[2], w[3], d, words + i);
+  }
+}
+
+template <class T, class Visit>
+void ForEachRun(const Executor* executor, size_t count, const Visit& visit) {
+  ParallelFor(executor, count, kTaskBytes / sizeof(T), [&](size_t begin, size_t end) HWY_ATTR {
+    for (; begin < end; begin += kTileElements<T>) {
+      visit(Tile::Run(begin, std::min(kTileElements<T>, end - begin)));
+    }
+  });
+}
+
+template <class T>
+SILUET_INLINE auto IsBelow(const uint32_t* words, uint32_t threshold) {
+  const hn::ScalableTag<T> d;
+  const hn::RebindToUnsigned<decltype(d)> du;
+  const auto narrow = hn::LoadU(hn::Rebind<uint32_t, decltype(d)>(), words);
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::RebindMask(d, Lt(narrow, hn::Set(du, threshold)));
+  } else {
+    return hn::RebindMask(d, Lt(hn::PromoteTo(du, narrow), hn::Set(du, threshold)));
+  }
+}
+
+template <class T>
+void RunDropout(const siluet_dropout& dropout, Direction direction, GradientInputs inputs,
+                void* out, size_t count, const Executor* executor) {
+  const Dropping<Lanes<T>> shared_dropping(dropout);
+  const Stage<T> stage(dropout.dtype);
+  const Activator<T> activator(dropout.activation, dropout.parameter);
+  const uint64_t seed = dropout.seed + (dropout.seed_offset != nullptr ? *dropout.seed_offset : 0);
+  const bool forward = direction == Direction::kForward;
+
+  ForEachRun<T>(executor, count, [&](const Tile& tile) HWY_ATTR {
+    Buffer<T> buffer;
+    Buffer<T> grad_buffer;
+    const T* y = stage.Read(inputs.x, tile, buffer.data());  // without an activation, the gradient
+    if (!activator.IsIdentity()) {
+      if (forward) {
+        activator.Forward(y, buffer.data(), tile.Size());
+      } else {
+        activator.Backward(stage.Read(inputs.grad, tile, grad_buffer.data()), y, buffer.data(),
+                           tile.Size());
+      }
+      y = buffer.data();
+    }
+
+    alignas(64) std::array<uint32_t, kTileElements<T>> words;
+    FillWords(seed, dropout.stream, tile.offset, tile.Size(), words.data());
+    T* result = stage.Open(out, tile, buffer.data());
+    const auto dropping = shared_dropping;  // a copy that no store can alias
+    ForEachSpot<T>(0, tile.Size(), [&](Spot<T> spot) SILUET_LAMBDA {
+      const auto dropped = IsBelow<T>(&words[spot.index], dropping.Threshold());
+      const auto v = spot.Load(y);
+      spot.Store(forward ? dropping.Output(dropped, v) : dropping.Gradient(dropped, v), result);
+    });
+    stage.Close(out, tile, result);
+  });
+}
+
+// The Box-Muller transform, a pair of words to a pair of numbers.
+template <class T>
+void FillNormal(siluet_dtype dtype, double deviation, uint64_t seed, void* out, size_t count,
+                const Executor* executor) {
+  constexpr uint64_t kStream = ~uint64_t{0};  // away from dropout's, under the same seed
+  const Stage<T> stage(dtype);
+  ForEachRun<T>(executor, count, [&](const Tile& tile) HWY_ATTR {
+    alignas(64) std::array<uint32_t, kTileElements<T>> words;
+    FillWords(seed, kStream, tile.offset, tile.Size(), words.data());
+    Buffer<T> buffer;
+    T* result = stage.Open(out, tile, buffer.data());
+    for (size_t i = 0; i < tile.Size(); i += 2) {
+      const double radius = deviation * std::sqrt(-2 * std::log((words[i] + 0.5) * 0x1p-32));
+      const double angle = 2 * std::numbers::pi * 0x1p-32 * words[i + 1];
+      const std::array pair{radius * std::cos(angle), radius * std::sin(angle)};
+      std::copy_n(pair.begin(), std::min<size_t>(2, tile.Size() - i), result + i);
+    }
+    stage.Close(out, tile, result);
+  });
+}
+
+}  // namespace siluet::SILUET_TARGET

@@ -1,0 +1,13 @@
+# siluet_cuda: the CUDA back end, or what stands in for it.
+if(NOT SILUET_CUDA)
+  add_library(siluet_cuda OBJECT absent.cc)
+  target_link_libraries(siluet_cuda PRIVATE siluet_objects)
+  return()
+endif()
+
+add_library(siluet_cuda OBJECT
+  backend.cc batch_norm_backward.cu batch_norm_forward.cu elementwise.cu gated.cu)
+target_link_libraries(siluet_cuda PRIVATE siluet_objects PUBLIC CUDA::cudart_static)
+# As on the CPU, the compiler may not fuse what the formulas keep apart.
+target_compile_options(siluet_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>")

@@ -1,0 +1,140 @@
+// Two ways through BatchNorm's data, in both of which a thread keeps to the same channels. Each
+// block leaves a partial sum for each of its columns, and a channel's partial sums lie together.
+#pragma once
+
+#include "cuda/cursors.h"
+#include "cuda/packs.h"
+
+namespace siluet::cuda {
+
+// NCHW with large planes: a block takes part of one channel.
+template <class P>
+class PlaneWalk {
+ public:
+  static constexpr Form kReduction = Form::kBlockSum;
+
+  static bool Serves(const siluet_norm& norm) {
+    return !norm.channels_last && norm.spatial >= (norm.spatial % P::kLanes == 0 ? 64 : 2048);
+  }
+
+  explicit PlaneWalk(const siluet_norm& norm)
+      : planes_(norm.batch, norm.spatial,
+                DivideRoundingUp(Tune("PGRID", 2) * kFullGrid, norm.channels), Tune("PMIN", 4),
+                size_t{1} << 22),
+        channels_(norm.channels),
+        spatial_(norm.spatial),
+        parts_(planes_.Blocks()) {}
+
+  size_t Blocks() const { return parts_ * channels_; }
+  size_t PartialsPerChannel() const { return parts_; }
+
+  SILUET_INLINE auto Start(unsigned block, unsigned thread) const {
+    return planes_.Start(block / static_cast<unsigned>(channels_), thread);
+  }
+  SILUET_INLINE size_t Offset(unsigned block, const auto& at) const {
+    return (at.row * channels_ + Channel(block)) * spatial_ + at.column;
+  }
+
+  // {of(channel), ...} for the lanes of this thread's packs.
+  SILUET_INLINE auto ByLane(unsigned block, unsigned /*thread*/, const auto& of) const {
+    const auto shared = of(Channel(block));
+    return P::Each([&](unsigned) { return shared; });
+  }
+
+  SILUET_INLINE Sums Result(const std::array<Sums, P::kLanes>& by_lane) const {
+    Sums total;
+    SILUET_UNROLL
+    for (const Sums& sums : by_lane) total = total + sums;
+    return total;
+  }
+  SILUET_INLINE void Keep(Sums* partials, unsigned block, unsigned /*column*/, Sums sums) const {
+    partials[Channel(block) * parts_ + block / static_cast<unsigned>(channels_)] = sums;
+  }
+
+ private:
+  SILUET_INLINE size_t Channel(unsigned block) const {
+    return block % static_cast<unsigned>(channels_);
+  }
+
+  MatrixWalk<P::kLanes> planes_;
+  size_t channels_;
+  size_t spatial_;
+  size_t parts_;
+};
+
+// Channels-last, or NCHW with small planes, as a matrix in which a channel has `repeat` columns
+// side by side. A thread goes down one pack's worth of columns.
+template <class P>
+class ColumnWalk {
+ public:
+  static constexpr Form kReduction = Form::kColumnSums;
+
+  explicit ColumnWalk(const siluet_norm& norm)
+      : repeat_(norm.channels_last ? 1 : norm.spatial),
+        width_(norm.channels * repeat_),
+        rows_(norm.batch * norm.spatial / repeat_) {
+    const size_t packs = DivideRoundingUp(width_, P::kLanes);
+    strips_ = DivideRoundingUp(packs, kBlockThreads / P::kLanes);
+    // Strips meet at the ends of 32-byte sectors.
+    across_ = strips_ == 1 ? packs : 2 * DivideRoundingUp(packs, 2 * size_t{strips_});
+    down_ = kBlockThreads / across_;
+    const size_t steps = DivideRoundingUp(
+        rows_, down_ * DivideRoundingUp(kFullGrid * Tune("CGRID", 4) / 4, strips_));
+    part_rows_ = down_ * std::max<size_t>(steps, Tune("CMIN", 8));
+    parts_ = DivideRoundingUp(rows_, part_rows_);
+  }
+
+  size_t Blocks() const { return parts_ * strips_; }
+  size_t PartialsPerChannel() const { return parts_ * repeat_; }
+  SILUET_INLINE unsigned Across() const { return across_; }
+
+  SILUET_INLINE LineCursor Start(unsigned block, unsigned thread) const {
+    const size_t column = FirstColumn(block, thread);
+    if (column >= width_ || thread >= across_ * down_) return {};
+    const size_t first = block / strips_ * part_rows_;
+    const size_t end = rows_ - first < part_rows_ ? rows_ : first + part_rows_;
+    const size_t columns = width_ - column < P::kLanes ? width_ - column : P::kLanes;
+    return {(first + thread / across_) * width_ + column, end * width_, down_ * width_,
+            static_cast<unsigned>(columns)};
+  }
+  SILUET_INLINE size_t Offset(unsigned /*block*/, const LineCursor& at) const { return at.offset; }
+
+  SILUET_INLINE auto ByLane(unsigned block, unsigned thread, const auto& of) const {
+    const size_t first = FirstColumn(block, thread);
+    return P::Each([&](unsigned i) {
+      const size_t column = first + i < width_ ? first + i : 0;
+      return of(repeat_ == 1 ? column : column / repeat_);
+    });
+  }
+
+  SILUET_INLINE auto Result(const std::array<Sums, P::kLanes>& by_lane) const { return by_lane; }
+  SILUET_INLINE void Keep(Sums* partials, unsigned block, unsigned column, Sums sums) const {
+    const size_t in_matrix = FirstColumn(block, 0) + column;
+    if (in_matrix < width_) partials[in_matrix * parts_ + block / strips_] = sums;
+  }
+
+ private:
+  SILUET_INLINE size_t FirstColumn(unsigned block, unsigned thread) const {
+    return (size_t{block % strips_} * across_ + thread % across_) * P::kLanes;
+  }
+
+  size_t repeat_;
+  size_t width_;
+  size_t rows_;
+  size_t part_rows_;
+  size_t parts_;
+  unsigned strips_;
+  unsigned across_;
+  unsigned down_;
+};
+
+// Calls use(P(), walk) with the walk that suits the norm.
+template <class Use>
+auto WithWalk(const siluet_norm& norm, const Use& use) {
+  return WithPacks(norm.dtype, [&]<class P>(P packs) {
+    return PlaneWalk<P>::Serves(norm) ? use(packs, PlaneWalk<P>(norm))
+                                      : use(packs, ColumnWalk<P>(norm));
+  });
+}
+
+}  // namespace siluet::cuda

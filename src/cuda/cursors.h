@@ -1,0 +1,116 @@
+// The packs that one thread visits.
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/vocabulary.h"
+#include "runtime/operands.h"
+
+namespace siluet::cuda {
+
+// Blocks that keep the largest chips busy. Fixed, so that sums keep their order on any device.
+inline constexpr size_t kFullGrid = 2048;
+
+// At offset, offset + step, and so on up to end; each of at most `most` elements.
+struct LineCursor {
+  SILUET_INLINE bool Done() const { return offset >= end; }
+  SILUET_INLINE void Advance() { offset += step; }
+  SILUET_INLINE unsigned Count() const { return end - offset < most ? end - offset : most; }
+
+  size_t offset;
+  size_t end;
+  size_t step;
+  unsigned most;
+};
+
+// Shares out the packs of a matrix, row after row, with consecutive packs to consecutive threads.
+template <unsigned kLanes>
+class MatrixWalk {
+ public:
+  struct Cursor {
+    SILUET_INLINE bool Done() const { return left <= 0; }
+    SILUET_INLINE void Advance() {
+      left -= kBlockThreads;
+      row += walk->row_step_;
+      column += walk->column_step_;
+      if (column < walk->padded_width_) return;
+      column -= walk->padded_width_;
+      ++row;
+    }
+    SILUET_INLINE unsigned Count() const {
+      return column + kLanes <= walk->width_ ? kLanes : walk->width_ % kLanes;
+    }
+
+    const MatrixWalk* walk;
+    size_t row;
+    size_t column;
+    int left;  // packs from this one to the block's end
+  };
+
+  // A thread takes from `fewest_steps` to `most_steps` packs: as many as leave `blocks` blocks.
+  MatrixWalk(size_t rows, size_t width, size_t blocks, size_t fewest_steps, size_t most_steps)
+      : width_(width),
+        padded_width_(DivideRoundingUp(width, kLanes) * kLanes),
+        packs_(rows * padded_width_ / kLanes),
+        block_packs_(kBlockThreads * std::clamp(DivideRoundingUp(packs_, blocks * kBlockThreads),
+                                                fewest_steps, most_steps)),
+        row_step_(size_t{kBlockThreads} * kLanes / padded_width_),
+        column_step_(size_t{kBlockThreads} * kLanes % padded_width_) {}
+
+  size_t Blocks() const { return DivideRoundingUp(packs_, block_packs_); }
+
+  SILUET_INLINE Cursor Start(size_t block, unsigned thread) const {
+    const size_t first = block * block_packs_;
+    const size_t packs = packs_ - first < block_packs_ ? packs_ - first : block_packs_;
+    const size_t element = (first + thread) * kLanes;
+    const size_t row = element < padded_width_ ? 0 : element / padded_width_;
+    return {this, row, element - row * padded_width_, static_cast<int>(packs - thread)};
+  }
+
+ private:
+  size_t width_;
+  size_t padded_width_;
+  size_t packs_;
+  size_t block_packs_;
+  unsigned row_step_;
+  unsigned column_step_;
+};
+
+// The same for one row, in fewer instructions.
+template <unsigned kLanes>
+class FlatWalk {
+  static constexpr size_t kStep = size_t{kBlockThreads} * kLanes;
+
+ public:
+  FlatWalk(size_t count, size_t most_steps)
+      : count_(count),
+        block_elements_(kStep * std::min(DivideRoundingUp(count, kFullGrid * kStep), most_steps)) {}
+
+  size_t Blocks() const { return DivideRoundingUp(count_, block_elements_); }
+
+  SILUET_INLINE LineCursor Start(size_t block, unsigned thread) const {
+    const size_t first = block * block_elements_;
+    const size_t end = count_ - first < block_elements_ ? count_ : first + block_elements_;
+    return {first + size_t{thread} * kLanes, end, kStep, kLanes};
+  }
+
+ private:
+  size_t count_;
+  size_t block_elements_;
+};
+
+// Calls use(cursor, load(cursor)) at each place, with the next place's loads already in flight.
+template <class Cursor, class Load, class Use>
+SILUET_INLINE void Traverse(Cursor next, const Load& load, const Use& use) {
+  if (next.Done()) return;
+  auto ahead = load(next);
+  do {
+    const Cursor here = next;
+    const auto loaded = ahead;
+    next.Advance();
+    if (!next.Done()) ahead = load(next);
+    use(here, loaded);
+  } while (!next.Done());
+}
+
+}  // namespace siluet::cuda

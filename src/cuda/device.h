@@ -1,0 +1,94 @@
+// All that is particular to a real GPU: a few instructions, and the three forms of launch.
+// tests/cuda/simulated_device.h gives the same on the host.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include <array>
+#include <cub/block/block_reduce.cuh>
+#include <stdexcept>
+#include <string>
+
+#include "cuda/launch.h"
+#include "siluet/siluet.h"
+
+#define SILUET_INLINE __device__ __forceinline__
+#define SILUET_OUT_OF_LINE __device__ __noinline__
+#define SILUET_UNROLL _Pragma("unroll")
+
+namespace siluet::cuda {
+
+// Within 1 ULP.
+SILUET_INLINE float HardwareReciprocal(float x) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+// Within 2 ULP.
+SILUET_INLINE float HardwareExp2(float x) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+  return result;
+}
+
+template <siluet_dtype kDtype>
+SILUET_INLINE std::array<float, 2> WidenHalves(uint32_t word) {
+  if constexpr (kDtype == SILUET_BFLOAT16) {
+    return {__uint_as_float(word << 16), __uint_as_float(word & 0xFFFF0000)};
+  } else {
+    const float2 pair = __half22float2(reinterpret_cast<const __half2&>(word));
+    return {pair.x, pair.y};
+  }
+}
+
+template <siluet_dtype kDtype>
+SILUET_INLINE uint32_t NarrowHalves(float low, float high) {
+  if constexpr (kDtype == SILUET_BFLOAT16) {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+inline void Check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
+}
+
+template <Form kForm, class Body>
+__global__ __launch_bounds__(kBlockThreads) void Kernel(const __grid_constant__ Body body) {
+  if constexpr (kForm == Form::kIndependent) {
+    body(blockIdx.x, threadIdx.x);
+  } else if constexpr (kForm == Form::kBlockSum) {
+    using Sum = decltype(body(0, 0));
+    using Reduce = cub::BlockReduce<Sum, kBlockThreads>;
+    __shared__ typename Reduce::TempStorage storage;
+    const Sum total = Reduce(storage).Sum(body(blockIdx.x, threadIdx.x));
+    if (threadIdx.x == 0) body.Finish(blockIdx.x, 0, total);
+  } else {
+    using Row = decltype(body(0, 0));
+    __shared__ cub::Uninitialized<std::array<Row, kBlockThreads>> storage;
+    storage.Alias()[threadIdx.x] = body(blockIdx.x, threadIdx.x);
+    __syncthreads();
+    FinishColumn(body, storage.Alias(), blockIdx.x, threadIdx.x);
+  }
+}
+
+template <Form kForm, class Body>
+void Launch(void* stream, size_t blocks, Body body) {
+  if (blocks > INT32_MAX) throw std::invalid_argument("the array is too large for one CUDA grid");
+  std::array<void*, 1> arguments{&body};
+  Check(cudaLaunchKernel(Kernel<kForm, Body>, static_cast<unsigned>(blocks), kBlockThreads,
+                         arguments.data(), 0, static_cast<cudaStream_t>(stream)));
+}
+
+inline void ZeroBytes(void* stream, void* data, size_t bytes) {
+  Check(cudaMemsetAsync(data, 0, bytes, static_cast<cudaStream_t>(stream)));
+}
+
+}  // namespace siluet::cuda

@@ -1,0 +1,44 @@
+// A kernel is a body, called as body(block, thread), and a form that says what becomes of the
+// results. Bodies never wait for one another, so a loop on the host can run them too.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <tuple>
+
+namespace siluet::cuda {
+
+inline constexpr unsigned kBlockThreads = 256;
+
+inline size_t Tune(const char* name, size_t usual) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : usual;
+}
+
+enum class Form : uint8_t {
+  kIndependent,
+  // The block's results are added, and given to body.Finish(block, 0, sum).
+  kBlockSum,
+  // Threads stand in rows of body.Across(), and each returns several columns of its row. Each
+  // column's sum is given to body.Finish(block, column, sum).
+  kColumnSums,
+};
+
+// One thread's part of kColumnSums, once every result is in.
+template <class Body, class Results>
+#ifdef __CUDACC__
+__device__
+#endif
+    void FinishColumn(const Body& body, const Results& results, unsigned block, unsigned column) {
+  constexpr unsigned kEach = std::tuple_size_v<typename Results::value_type>;
+  const unsigned across = body.Across();
+  if (column >= across * kEach) return;
+  auto sum = results[column / kEach][column % kEach];
+  for (unsigned thread = column / kEach + across; thread < kBlockThreads; thread += across) {
+    sum = sum + results[thread][column % kEach];
+  }
+  body.Finish(block, column, sum);
+}
+
+}  // namespace siluet::cuda

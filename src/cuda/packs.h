@@ -1,0 +1,111 @@
+// A thread moves 16 bytes at a time, and computes on them as an array of lanes.
+#pragma once
+
+#include "cuda/vocabulary.h"
+#include "runtime/operands.h"
+
+namespace siluet::cuda {
+
+struct alignas(16) Pack {
+  std::array<uint32_t, 4> words;
+};
+
+template <siluet_dtype kDtype>
+class Packs {
+  static constexpr bool kNarrow = kDtype != SILUET_FLOAT32;
+
+ public:
+  using Element = std::conditional_t<kNarrow, uint16_t, uint32_t>;
+  using V = One<kNarrow>;
+  static constexpr unsigned kLanes = sizeof(Pack) / sizeof(Element);
+  using Values = std::array<V, kLanes>;
+
+  // The elements from array[offset], `step` apart, of which only the first `count` exist.
+  static SILUET_INLINE Pack Load(const void* array, size_t offset, unsigned count,
+                                 size_t step = 1) {
+    const Element* from = static_cast<const Element*>(array) + offset;
+    if (IsWide(from, count, step)) return *reinterpret_cast<const Pack*>(from);
+    return Gather(from, count, step);
+  }
+
+  static SILUET_INLINE void Store(const Values& values, void* array, size_t offset, unsigned count,
+                                  size_t step = 1) {
+    Element* to = static_cast<Element*>(array) + offset;
+    const Pack pack = Narrow(values);
+    if (IsWide(to, count, step)) {
+      *reinterpret_cast<Pack*>(to) = pack;
+    } else {
+      Scatter(pack, to, count, step);
+    }
+  }
+
+  static SILUET_INLINE Values Widen(const Pack& pack) {
+    return Each([&](unsigned i) -> V {
+      if constexpr (kNarrow) {
+        return {WidenHalves<kDtype>(pack.words[i / 2])[i % 2]};
+      } else {
+        return FromBits<false>(pack.words[i]);
+      }
+    });
+  }
+
+  static SILUET_INLINE V LoadOne(const void* array, size_t offset) {
+    return Widen({{static_cast<const Element*>(array)[offset]}})[0];
+  }
+
+  // {make(0), make(1), ...}, unrolled so that it stays in registers.
+  template <class Make>
+  static SILUET_INLINE auto Each(const Make& make) {
+    std::array<decltype(make(0U)), kLanes> results;
+    SILUET_UNROLL
+    for (unsigned i = 0; i < kLanes; ++i) results[i] = make(i);
+    return results;
+  }
+
+ private:
+  static constexpr unsigned kPerWord = kLanes / 4;
+
+  static SILUET_INLINE bool IsWide(const Element* start, unsigned count, size_t step) {
+    return count == kLanes && step == 1 && reinterpret_cast<uintptr_t>(start) % sizeof(Pack) == 0;
+  }
+
+  static SILUET_INLINE Pack Narrow(const Values& values) {
+    Pack pack;
+    SILUET_UNROLL
+    for (size_t i = 0; i < 4; ++i) {
+      if constexpr (kNarrow) {
+        pack.words[i] = NarrowHalves<kDtype>(values[2 * i].lane, values[2 * i + 1].lane);
+      } else {
+        pack.words[i] = BitsOf(values[i]);
+      }
+    }
+    return pack;
+  }
+
+  static SILUET_INLINE Pack Gather(const Element* from, unsigned count, size_t step) {
+    Pack pack{};
+    SILUET_UNROLL
+    for (unsigned i = 0; i < kLanes; ++i) {
+      if (i < count) pack.words[i / kPerWord] |= uint32_t{from[i * step]} << (i % kPerWord * 16);
+    }
+    return pack;
+  }
+
+  static SILUET_INLINE void Scatter(Pack pack, Element* to, unsigned count, size_t step) {
+    SILUET_UNROLL
+    for (unsigned i = 0; i < kLanes; ++i) {
+      if (i < count)
+        to[i * step] = static_cast<Element>(pack.words[i / kPerWord] >> (i % kPerWord * 16));
+    }
+  }
+};
+
+// Calls use(P()) with the Packs of `dtype`.
+template <class Use>
+auto WithPacks(siluet_dtype dtype, const Use& use) {
+  if (dtype == SILUET_FLOAT16) return use(Packs<SILUET_FLOAT16>());
+  if (dtype == SILUET_BFLOAT16) return use(Packs<SILUET_BFLOAT16>());
+  return use(Packs<SILUET_FLOAT32>());
+}
+
+}  // namespace siluet::cuda
