@@ -2,14 +2,16 @@
 PYTHON ?= python3
 BUILD := build/dev
 BIN := $(CURDIR)/.venv/bin
+ifneq ($(MAKECMDGOALS),gpu-check)
 export PATH := $(BIN):$(PATH)
+endif
 export PYTHONPATH := $(CURDIR)/python
 
 CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 
-.PHONY: demo test lint format generate sweep bench build module clean
+.PHONY: demo test lint format generate sweep bench gpu-check build module clean
 
 demo: module
 	$(BIN)/python -m siluet demo
@@ -42,6 +44,14 @@ bench: module .venv/bench.stamp
 	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja
 	$(BIN)/cmake --build build/benchmarks
 	LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python benchmarks/elementwise.py
+
+# Uses the machine's own Python, PyTorch and CMake. HIGHWAY may name an installed or a source tree.
+gpu-check:
+	cmake -S . -B build/gpu -DSILUET_CUDA=ON -DSILUET_PYTHON=ON -DCMAKE_CUDA_ARCHITECTURES=native \
+	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
+	  $(if $(HIGHWAY),-Dhwy_ROOT=$(abspath $(HIGHWAY)) -DFETCHCONTENT_SOURCE_DIR_HWY=$(abspath $(HIGHWAY)))
+	cmake --build build/gpu --parallel $$(nproc) --target siluet_cuda_sweep _core
+	$(PYTHON) tools/gpu_check.py build/gpu/src/cuda/siluet_cuda_sweep
 
 build: $(BUILD)/build.ninja
 	$(BIN)/cmake --build $(BUILD)

@@ -14,7 +14,17 @@ add_executable(siluet_tests
 target_include_directories(siluet_tests PRIVATE .)
 target_link_libraries(siluet_tests PRIVATE siluet_objects siluet_cuda GTest::gtest_main)
 
+add_library(siluet_simulated_cuda OBJECT cuda/simulated_backend.cc)
+target_include_directories(siluet_simulated_cuda PUBLIC .)
+target_link_libraries(siluet_simulated_cuda PRIVATE siluet_objects)
+target_compile_options(siluet_simulated_cuda PRIVATE
+  -O1 -ffp-contract=off -fsanitize=address,alignment -fno-sanitize-recover=all)
+add_executable(siluet_cuda_tests cuda/simulation_test.cc)
+target_link_libraries(siluet_cuda_tests PRIVATE siluet_objects siluet_simulated_cuda GTest::gtest_main)
+target_link_options(siluet_cuda_tests PRIVATE -fsanitize=address,alignment)
+
 include(GoogleTest)
+gtest_discover_tests(siluet_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 # The examples, built as a stranger would against an installed copy.

@@ -36,7 +36,7 @@ void MeasurePatterns(size_t begin, size_t end, Measurement<float>& measurement) 
   }
 }
 
-Measurement<float> Sweep(const Case& subject, std::span<const cpu::Target> targets) {
+Measurement<float> Sweep(const Case& subject, std::span<const Contender> targets) {
   Measurement<float> total(subject, targets);
   std::mutex mutex;
   ParallelFor(nullptr, size_t{1} << 32, size_t{1} << 22, [&](size_t begin, size_t end) {
@@ -49,10 +49,10 @@ Measurement<float> Sweep(const Case& subject, std::span<const cpu::Target> targe
 }
 
 bool PrintTable(const std::vector<Case>& cases) {
-  const std::vector<cpu::Target> targets = SupportedTargets();
+  const std::vector<Contender> targets = CpuContenders();
   std::printf("| Function |");
   for (const char* direction : {"Value", "Derivative"}) {
-    for (const cpu::Target& target : targets) std::printf(" %s, %s |", direction, target.name);
+    for (const Contender& target : targets) std::printf(" %s, %s |", direction, target.name);
   }
   std::printf("\n|");
   for (size_t column = 0; column <= 2 * targets.size(); ++column) std::printf(" --- |");

@@ -5,6 +5,11 @@
 #define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
 #include <numpy/ndarraytypes.h>
 
+#if __has_include(<sys/mman.h>)
+#include <sys/mman.h>
+#endif
+
+#include <memory>
 #include <tuple>
 
 #include "siluet/fused.h"
@@ -91,6 +96,15 @@ Executor TorchExecutor(uintptr_t address) {
     reinterpret_cast<ParallelFor>(function)(0, count, 1, tasks, job);
   };
   return {run, reinterpret_cast<void*>(address)};  // NOLINT(performance-no-int-to-ptr)
+}
+
+// Only a hint, and only for the whole huge pages within the array.
+void AdviseHugePages([[maybe_unused]] Data data, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr size_t kHugePage = size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, data.pointer, bytes) == nullptr) return;
+  madvise(data.pointer, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+#endif
 }
 
 // Defines a function whose arguments may be None.
@@ -242,6 +256,7 @@ void AddKernels(nb::module_& module) {
   data_ptr_name = PyUnicode_InternFromString("data_ptr");
 
   const nb::class_<Executor> executor(module, "Executor");
+  module.def("advise_huge_pages", &AdviseHugePages);
   module.def("torch_executor", &TorchExecutor);
   module.def("cuda_executor", [](uintptr_t stream) {
     return cuda_executor(reinterpret_cast<void*>(stream));  // NOLINT(performance-no-int-to-ptr)

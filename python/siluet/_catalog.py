@@ -42,28 +42,37 @@ _GELU_UFUNCS = {
 }
 
 
+def _unknown_form(approximate: Any) -> ValueError:
+    return ValueError(f"gelu: approximate is {approximate!r}; choose from {', '.join(GELU_FORMS)}")
+
+
 def gelu_ufuncs(approximate: str) -> tuple[np.ufunc, np.ufunc]:
     """The forward and backward ufuncs of one form of GELU."""
     try:
         return _GELU_UFUNCS[approximate]
     except KeyError:
-        message = f"gelu: approximate is {approximate!r}; choose from {', '.join(GELU_FORMS)}"
-        raise ValueError(message) from None
+        raise _unknown_form(approximate) from None
 
 
-def resolve(name: str, options: Mapping[str, Any]) -> tuple[int, float]:
-    """The library's number and parameter for an activation's name and keyword options."""
+def choose(name: str, options: Mapping[str, Any]) -> tuple[Activation, Any]:
+    """The kernel and its parameter, for a function's name and keyword options."""
     activation = ACTIVATIONS.get(name)
     if activation is None:
         raise ValueError(f"unknown activation {name!r}; choose from {', '.join(FUNCTIONS)}")
-    if not options:
-        return activation.number, activation.default
-    if unknown := options.keys() - options_of(activation).keys():
-        raise TypeError(f"{name} has no option {min(unknown)!r}")
-    (value,) = options.values()
-    if name == "gelu":
-        return ACTIVATIONS[gelu_ufuncs(value)[0].__name__].number, 0.0
-    return activation.number, _core.checked_parameter(activation.number, value)
+    for option, value in options.items():
+        if option not in options_of(activation):
+            raise TypeError(f"{name} has no option {option!r}")
+        if name == "gelu" and value not in GELU_FORMS:
+            raise _unknown_form(value)
+    if "approximate" in options:
+        return ACTIVATIONS[GELU_FORMS[options["approximate"]]], 0.0
+    return activation, options.get(activation.parameter or "", activation.default)
+
+
+def resolve(name: str, options: Mapping[str, Any]) -> tuple[int, float]:
+    """The same as the library takes them, checked."""
+    activation, parameter = choose(name, options)
+    return activation.number, _core.checked_parameter(activation.number, parameter)
 
 
 def checked_limit(limit: float | None) -> float:

@@ -1,5 +1,5 @@
 // A gated unit, around its activation: f(Gate(gate)) · Up(up). Clamps let NaN through, and pass
-// the gradient at the limit itself, as PyTorch's do.
+// the gradient at the limit itself.
 
 namespace siluet::SILUET_TARGET {
 

@@ -74,8 +74,9 @@ bool Array::MayOverlap(const Array& other) const {
   const size_t step = shape_.column_stride;
   const size_t last = (shape_.width - 1) * step;
   const bool interleaved = shape_.row_stride % step == 0 && distance % step != 0;
-  const bool side_by_side = distance > last && distance + last < shape_.row_stride;
-  return !interleaved && !side_by_side;
+  const bool in_one_row = shape_.rows == 1 || distance + last < shape_.row_stride;
+  const bool apart_in_row = distance > last || distance % step != 0;
+  return !interleaved && !(in_one_row && apart_in_row);
 }
 
 void Array::CheckDistinctElements() const {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -28,13 +29,31 @@ inline std::vector<cpu::Target> SupportedTargets() {
   return targets;
 }
 
+// Something that computes the activations.
+struct Contender {
+  const char* name;
+  std::function<void(siluet_activation, siluet_dtype, Direction, const Operands&, size_t count)>
+      run;
+};
+
+inline std::vector<Contender> CpuContenders() {
+  std::vector<Contender> contenders;
+  for (const cpu::Target& target : SupportedTargets()) {
+    contenders.push_back({target.name, [target](auto activation, auto dtype, auto direction,
+                                                const auto& operands, size_t count) {
+                            target.kernel(activation, dtype, direction)(operands, 0, count);
+                          }});
+  }
+  return contenders;
+}
+
 // The worst errors so far of one activation, for each target and direction.
 template <class T>
 class Measurement {
   using R = std::conditional_t<std::is_same_v<T, double>, reference::Quad, double>;
 
  public:
-  Measurement(const Case& subject, std::span<const cpu::Target> targets)
+  Measurement(const Case& subject, std::span<const Contender> targets)
       : subject_(subject), targets_(targets), worst_(targets.size()) {}
 
   void Add(std::span<const T> x) {
@@ -72,7 +91,7 @@ class Measurement {
       const Direction direction = kDirections[d];
       for (size_t i = 0; i < x.size(); ++i) goals[i] = {kFormats[kDtype<T>], direction, exact[i]};
       for (size_t t = 0; t < targets_.size(); ++t) {
-        targets_[t].kernel(subject_.activation, kDtype<T>, direction)(operands, 0, x.size());
+        targets_[t].run(subject_.activation, kDtype<T>, direction, operands, x.size());
         const auto error = [&](size_t i) { return goals[i].Error(Widen(out[i])); };
         Worst& worst = worst_[t][d];
         size_t worse = 0;
@@ -83,7 +102,7 @@ class Measurement {
   }
 
   Case subject_;
-  std::span<const cpu::Target> targets_;
+  std::span<const Contender> targets_;
   std::vector<std::array<Worst, 2>> worst_;
   std::vector<T> ones_ = std::vector<T>(kBatch, hwy::ConvertScalarTo<T>(1.0F));
 };

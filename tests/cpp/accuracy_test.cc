@@ -4,8 +4,7 @@
 
 #include <cmath>
 
-#include "accuracy/measure.h"
-#include "accuracy/samples.h"
+#include "accuracy/expect_contract.h"
 #include "cpp/support.h"
 
 namespace siluet::accuracy {
@@ -16,24 +15,7 @@ class Accuracy : public ::testing::Test {};
 TYPED_TEST_SUITE(Accuracy, testing::AllTypes);
 
 TYPED_TEST(Accuracy, KeepsTheContract) {
-  const std::vector<cpu::Target> targets = SupportedTargets();
-  const Format& format = kFormats[kDtype<TypeParam>];
-  for (const Case& subject : Cases({0, 0.7, -1.3, 1e-15, -1e-15, 1e15, -1e15})) {
-    const size_t per_range = std::is_same_v<TypeParam, double> ? 6'000 : 200'000;
-    Measurement<TypeParam> measurement(subject, targets);
-    measurement.Add(Samples<TypeParam>(per_range));
-    if (subject.parameter != 0) {
-      measurement.Add(Samples<TypeParam>(per_range, 1 / std::abs(subject.parameter)));
-    }
-    for (size_t target = 0; target < targets.size(); ++target) {
-      for (const Direction direction : kDirections) {
-        const Worst& worst = measurement.Result(target, direction);
-        EXPECT_LE(worst.error, format.Bound(direction))
-            << subject.Label() << (direction == Direction::kForward ? "" : " backward") << " on "
-            << targets[target].name << " at " << worst.input;
-      }
-    }
-  }
+  ExpectContract<TypeParam>(CpuContenders(), std::is_same_v<TypeParam, double> ? 6'000 : 200'000);
 }
 
 TEST(Goal, MeasuresInUnitsOfTheLastPlace) {

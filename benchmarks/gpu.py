@@ -1,0 +1,179 @@
+"""The CUDA kernels beside a device copy, PyTorch eager, torch.compile and cuDNN."""
+
+import copy
+import importlib.util
+import statistics
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import siluet.torch as st
+from siluet._catalog import ACTIVATIONS
+from siluet._core import kernels
+from siluet.torch._activation import Activation
+from siluet.torch._gated import Unit
+from siluet.torch._runtime import launch
+from timing import Call, print_table
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
+# The channels and sides of EfficientNet-B0's BatchNorm + SiLU blocks.
+NORM_SHAPES = [(32, 112), (96, 112), (144, 56), (240, 28), (672, 14), (1152, 7)]
+BATCH = 256
+
+
+def milliseconds(calls: Mapping[str, Call], rounds: int = 9, repeats: int = 4) -> dict[str, float]:
+    """Medians of interleaved turns. Each turn's first call is untimed, and fills the queue."""
+    turns: dict[str, list[Any]] = {side: [] for side in calls}
+    for _ in range(rounds):
+        for side, call in calls.items():
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            call()
+            start.record()
+            for _ in range(repeats):
+                call()
+            end.record()
+            turns[side].append((start, end))
+    torch.cuda.synchronize()
+    return {
+        side: statistics.median(s.elapsed_time(e) for s, e in turns[side]) / repeats
+        for side in calls
+    }
+
+
+def normal(*shape: int, dtype: torch.dtype) -> torch.Tensor:
+    return 2 * torch.randn(*shape, device="cuda", dtype=dtype)
+
+
+def both_ways(function: Callable[..., Any], grad: torch.Tensor, *inputs: torch.Tensor) -> Call:
+    leaves = [x.detach().requires_grad_() for x in inputs]
+    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
+
+
+def bandwidth_cells(dtype: torch.dtype) -> dict[str, str]:
+    grad, x, up = normal(3, 16384, 11008, dtype=dtype)
+    out = torch.empty_like(x)
+    # Forward and backward calls, and how many arrays each moves.
+    pairs: dict[str, tuple[Call, Call, int, int]] = {}
+    for name, entry in ACTIVATIONS.items():
+        function = Activation(name, entry.default).on(x)
+        forward = partial(launch, x, kernels.forward, function, x, out, x.numel())
+        backward = partial(launch, x, kernels.backward, function, grad, x, out, x.numel())
+        pairs[name] = forward, backward, 2, 3
+    halves = torch.cat([x, up], dim=1).chunk(2, dim=1)
+    for name, unit, inputs in (
+        ("SwiGLU", Unit(Activation("silu")), (x, up)),
+        ("SwiGLU, packed halves", Unit(Activation("silu")), halves),
+        ("SwiGLU, clamped", Unit(Activation("swish", 1.702), 7, 1), (x, up)),
+        ("GeGLU", Unit(Activation("gelu")), (x, up)),
+        ("GeGLU, tanh", Unit(Activation("gelu_tanh")), (x, up)),
+    ):
+        pairs[name] = partial(unit.forward, *inputs), partial(unit.backward, grad, *inputs), 3, 5
+
+    cells = {}
+    for name, (forward_call, backward_call, *arrays) in pairs.items():
+        ms = milliseconds({"copy": partial(out.copy_, x), "f": forward_call, "b": backward_call})
+        shares = (
+            ms["copy"] / 2 * moved / ms[side] for moved, side in zip(arrays, "fb", strict=True)
+        )
+        cells[name] = " / ".join(f"{share:.0%}" for share in shares)
+    return cells
+
+
+def ratios(calls: Mapping[str, Call], **timing: int) -> list[str]:
+    ours, *peers = milliseconds(calls, **timing).values()
+    return [f"{ours:.2f}", *(f"{peer / ours:.2f}×" for peer in peers)]
+
+
+def swiglu_rows() -> Iterator[list[str]]:
+    def eager(gate: torch.Tensor, up: torch.Tensor) -> Any:
+        return F.silu(gate) * up
+
+    sides = {"siluet": st.swiglu, "eager": eager, "compiled": torch.compile(eager, dynamic=False)}
+    for name in ("float32", "bfloat16"):
+        arrays = normal(3, 16384, 11008, dtype=DTYPES[name])
+        yield [f"SwiGLU, {name}", *ratios({s: both_ways(f, *arrays) for s, f in sides.items()})]
+
+
+def batch_norm_calls(dtype: torch.dtype, layout: Any, channels: int, side: int) -> dict[str, Call]:
+    grad, x = (
+        normal(BATCH, channels, side, side, dtype=dtype).to(memory_format=layout) for _ in "gx"
+    )
+    weight, bias, *running = torch.ones(4, channels, device="cuda")
+    functions = {
+        "siluet": lambda x, w, b: st.batch_norm_act(x, *running, w, b, True),
+        "eager": lambda x, w, b: F.silu(F.batch_norm(x, *running, w, b, True)),
+    }
+    return {name: both_ways(f, grad, x, weight, bias) for name, f in functions.items()}
+
+
+def batch_norm_rows() -> Iterator[list[str]]:
+    for name, dtype in DTYPES.items():
+        for label, layout in LAYOUTS.items():
+            times = [
+                milliseconds(batch_norm_calls(dtype, layout, *shape), 5) for shape in NORM_SHAPES
+            ]
+            ours, eager = (sum(ms[side] for ms in times) for side in ("siluet", "eager"))
+            yield [f"BatchNorm + SiLU, {name}, {label}", f"{ours:.2f}", f"{eager / ours:.2f}×", ""]
+
+
+def dropout_rows() -> Iterator[list[str]]:
+    arrays = normal(2, 16384, 4096, dtype=torch.bfloat16)
+    ours = both_ways(partial(st.alpha_dropout, p=0.1, training=True, activation="selu"), *arrays)
+    eager = both_ways(lambda x: F.alpha_dropout(F.selu(x), 0.1, True), *arrays)
+    yield ["SELU + AlphaDropout, bfloat16", *ratios({"siluet": ours, "eager": eager}), ""]
+
+
+def training_step(model: torch.nn.Module, images: torch.Tensor) -> Call:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
+    labels = torch.randint(1000, images.shape[:1], device="cuda")
+
+    def step() -> None:
+        optimizer.zero_grad()
+        with torch.autocast("cuda", torch.bfloat16):
+            loss = F.cross_entropy(model(images), labels)
+        loss.backward()
+        optimizer.step()
+
+    return step
+
+
+def model_rows() -> Iterator[list[str]]:
+    if importlib.util.find_spec("torchvision") is None:
+        yield ["EfficientNet-B0: not run, for want of torchvision", "", "", ""]
+        return
+    from torchvision.models import efficientnet_b0
+
+    torch.backends.cudnn.benchmark = True
+    for label, layout in LAYOUTS.items():
+        model = efficientnet_b0().to("cuda", memory_format=layout)
+        images = normal(BATCH, 3, 224, 224, dtype=torch.float32).to(memory_format=layout)
+        models = {"siluet": st.patch(copy.deepcopy(model)), "eager": model}
+        steps = {side: training_step(m, images) for side, m in models.items()}
+        yield [f"EfficientNet-B0 step, {label}", *ratios(steps, rounds=7, repeats=3), ""]
+
+
+def main() -> None:
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    columns = [bandwidth_cells(dtype) for dtype in DTYPES.values()]
+    print_table(
+        "Bytes a second, forward / backward, as a share of a device copy's",
+        ["", *DTYPES],
+        ([name, *(column[name] for column in columns)] for name in columns[0]),
+    )
+    print_table(
+        "Forward and backward: siluet's ms, and each peer's time as a multiple of that",
+        ["", "siluet", "Eager", "torch.compile"],
+        (
+            row
+            for rows in (swiglu_rows, batch_norm_rows, dropout_rows, model_rows)
+            for row in rows()
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,103 @@
+"""One activation, by kernel or by its PyTorch expression."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from siluet._catalog import ACTIVATIONS, choose
+from siluet._core import kernels
+from siluet.torch._runtime import (
+    DTYPES,
+    differentiate,
+    has_kernel,
+    laid_out_as,
+    launch,
+    needs_expression,
+    new_like,
+)
+
+# These serve export, compilation, higher derivatives, and whatever has no kernel.
+_EXPRESSIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
+    "silu": lambda x, _: F.silu(x),
+    "swish": lambda x, beta: F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x),
+    "gelu": lambda x, _: F.gelu(x),
+    "gelu_tanh": lambda x, _: F.gelu(x, approximate="tanh"),
+    "gelu_sigmoid": lambda x, _: x * torch.sigmoid(1.702 * x),
+    "selu": lambda x, _: F.selu(x),
+    "elu": F.elu,
+    "relu": lambda x, _: F.relu(x),
+    "leaky_relu": F.leaky_relu,
+    "relu6": lambda x, _: F.relu6(x),
+    "hardsigmoid": lambda x, _: F.hardsigmoid(x),
+    "hardswish": lambda x, _: F.hardswish(x),
+    "sigmoid": lambda x, _: torch.sigmoid(x),
+    "tanh": lambda x, _: torch.tanh(x),
+    "softplus": lambda x, _: F.softplus(x),
+    "mish": lambda x, _: F.mish(x),
+    "identity": lambda x, _: x,
+}
+
+
+class Activation(NamedTuple):
+    name: str
+    parameter: float = 0.0
+
+    def expression(self, x: Tensor) -> Tensor:
+        return _EXPRESSIONS[self.name](x, self.parameter)
+
+    def on(self, x: Tensor) -> tuple[int, float, int]:
+        """As the kernels take it, for x's type."""
+        return ACTIVATIONS[self.name].number, self.parameter, DTYPES[x.dtype]
+
+    def has_kernel(self, x: Any) -> bool:
+        # CUDA's autocast gives this one a float32 result.
+        return has_kernel(x) and not (
+            self.name == "softplus" and x.is_cuda and torch.is_autocast_enabled()
+        )
+
+
+def named(name: str, options: Mapping[str, Any]) -> Activation:
+    activation, parameter = choose(name, options)
+    return Activation(activation.name, parameter)
+
+
+def _forward(x: Tensor, activation: Activation) -> Tensor:
+    out = new_like(x)
+    launch(x, kernels.forward, activation.on(x), laid_out_as(out, x), out, x.numel())
+    return out
+
+
+class _Activate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
+        ctx.save_for_backward(x)
+        ctx.activation = activation
+        return _forward(x, activation)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (x,) = ctx.saved_tensors
+        if needs_expression(grad):
+            return *differentiate(ctx.activation.expression, [x], grad), None
+        out = new_like(x)
+        inputs = laid_out_as(out, grad), laid_out_as(out, x)
+        launch(x, kernels.backward, ctx.activation.on(x), *inputs, out, x.numel())
+        return out, None
+
+
+def activate(x: Tensor, activation: Activation, inplace: bool = False) -> Tensor:
+    source = x.clone() if inplace and x.requires_grad else x  # backward reads the input
+    if not activation.has_kernel(x):
+        y = activation.expression(source)
+    elif x.requires_grad and torch.is_grad_enabled():
+        y = _Activate.apply(source, activation)
+    elif inplace and not x.requires_grad and x.is_contiguous():
+        torch.autograd.graph.increment_version(x)
+        launch(x, kernels.forward, activation.on(x), x, x, x.numel())
+        return x
+    else:
+        y = _forward(x, activation)
+    return x.copy_(y) if inplace else y

@@ -1,0 +1,280 @@
+"""Normalization with an activation behind it. Backward keeps only the input and its statistics.
+
+Arguments that the kernels cannot take go to PyTorch's own operators, and so raise its errors.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from siluet._core import kernels
+from siluet.torch._activation import Activation, activate, named
+from siluet.torch._runtime import (
+    differentiate,
+    is_plain,
+    laid_out_as,
+    launch,
+    needs_expression,
+    new_like,
+    records,
+)
+
+__all__ = ["batch_norm_act", "group_norm_act", "layer_norm_act"]
+
+Maybe = Tensor | None
+
+
+class _Plan(NamedTuple):
+    activation: Activation
+    shape: tuple[int, int, int, bool, int]  # batch, channels, spatial, channels_last, groups
+    eps: float
+    # The normalization alone in PyTorch's operators, from x, weight, bias, mean and variance.
+    normalize: Callable[..., Tensor]
+    measures: bool = True  # or else applies the running statistics
+    momentum: float = 0.0
+
+    def norm(self, x: Tensor, *arrays: Maybe) -> Any:
+        return kernels.Norm(self.activation.on(x), self.shape, self.eps, *arrays)
+
+
+def _parameter_type(x: Tensor) -> torch.dtype:
+    return torch.float64 if x.dtype is torch.float64 else torch.float32
+
+
+def _with_workspace(norm: Any, x: Tensor) -> Maybe:
+    """The workspace, for the caller to keep until its kernels are queued."""
+    if x.is_cpu:
+        return None
+    workspace = x.new_empty(launch(x, norm.workspace_size), dtype=torch.uint8)
+    norm.set_workspace(workspace)
+    return workspace
+
+
+def _forward(
+    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any]
+) -> tuple[Tensor, Any, Any]:
+    out = new_like(x)
+    if not plan.measures:
+        launch(x, plan.norm(x, weight, bias, *running).apply, x, out)
+        return out, *running
+    batch, channels, _, _, groups = plan.shape
+    mean = x.new_empty(batch * groups or channels, dtype=_parameter_type(x))
+    variance = torch.empty_like(mean)
+    norm = plan.norm(x, weight, bias, mean, variance)
+    norm.set_running(*running, plan.momentum)
+    _workspace = _with_workspace(norm, x)
+    launch(x, norm.forward, x, out)
+    return out, mean, variance
+
+
+class _Normalize(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Maybe, bias: Maybe, plan: _Plan, running: Sequence[Any]
+    ) -> Tensor:
+        constants = running if plan.measures else [array.clone() for array in running]
+        out, mean, variance = _forward(plan, x, weight, bias, constants)
+        ctx.save_for_backward(x, weight, bias, mean, variance)
+        ctx.plan = plan
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        x, weight, bias, mean, variance = ctx.saved_tensors
+        plan = ctx.plan
+        if needs_expression(grad):
+
+            def expression(*inputs: Maybe) -> Tensor:
+                return plan.activation.expression(plan.normalize(*inputs, mean, variance))
+
+            return *differentiate(expression, [x, weight, bias], grad), None, None
+
+        x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
+        grad, grad_x = laid_out_as(x, grad), new_like(x)
+        sums = mean.new_empty(plan.shape[1]), mean.new_empty(plan.shape[1])
+        norm = plan.norm(x, weight, bias, mean, variance)
+        _workspace = _with_workspace(norm, x)
+        if plan.measures:
+            launch(x, norm.backward, grad, x, grad_x, *sums)
+        else:
+            if any(ctx.needs_input_grad[1:3]):
+                launch(x, norm.parameter_gradients, grad, x, *sums)
+            launch(x, norm.input_gradient, grad, x, None, None, 0, grad_x)
+        wanted = (
+            s if needed else None for s, needed in zip(sums, ctx.needs_input_grad[1:3], strict=True)
+        )
+        return grad_x, *wanted, None, None
+
+
+def _arranged(x: Tensor, channels_last: bool) -> Tensor:
+    if not channels_last:
+        return x.contiguous()
+    if x.is_contiguous(memory_format=torch.channels_last):
+        return x
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def _is_channels_last(x: Tensor) -> bool:
+    return x.dim() > 2 and x.stride(1) == 1 and not x.is_contiguous()
+
+
+def _fit(x: Tensor, shape: tuple[int, ...], *arrays: Maybe) -> bool:
+    """Whether the arrays are what PyTorch accepts beside x, and are all of one type."""
+    given = [array for array in arrays if array is not None]
+    return x.numel() > 0 and all(
+        is_plain(array)
+        and array.shape == shape
+        and array.device == x.device
+        and array.dtype is given[0].dtype
+        and array.dtype in (x.dtype, _parameter_type(x))
+        for array in given
+    )
+
+
+def _run(
+    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Maybe] = (None, None)
+) -> Tensor:
+    dtype = _parameter_type(x)
+    weight, bias, *widened = (
+        array
+        if array is None or (array.dtype is dtype and array.is_contiguous())
+        else array.to(dtype).contiguous()
+        for array in (weight, bias, *running)
+    )
+    x = _arranged(x, plan.shape[3])
+    if records(x, weight, bias):
+        out = _Normalize.apply(x, weight, bias, plan, widened)
+    else:
+        out = _forward(plan, x, weight, bias, widened)[0]
+    for kept, updated in zip(running, widened, strict=True):
+        if plan.measures and kept is not None and updated is not None and kept is not updated:
+            kept.copy_(updated)
+    return out
+
+
+def _channel_shape(x: Tensor, groups: int) -> tuple[int, int, int, bool, int]:
+    batch, channels, *spatial = x.shape
+    return batch, channels, math.prod(spatial), _is_channels_last(x), groups
+
+
+def batch_norm(
+    activation: Activation,
+    x: Tensor,
+    running: tuple[Maybe, Maybe],
+    weight: Maybe,
+    bias: Maybe,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    kept = [array for array in running if array is not None]
+    if not (
+        activation.has_kernel(x)
+        and x.dim() >= 2
+        and _fit(x, (x.size(1),), weight, bias, *running)
+        and (len(kept) == 2 or (training and not kept))
+        and not records(*kept)
+        and eps > 0
+        and 0 <= momentum <= 1
+    ):
+        return activation.expression(
+            F.batch_norm(x, *running, weight, bias, training, momentum, eps)
+        )
+
+    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
+        mean, variance = (None, None) if training else statistics
+        return F.batch_norm(x, mean, variance, weight, bias, training, 0.0, eps)
+
+    plan = _Plan(activation, _channel_shape(x, 0), eps, normalize, training, momentum)
+    return _run(plan, x, weight, bias, running)
+
+
+def group_norm(
+    activation: Activation, x: Tensor, groups: int, weight: Maybe, bias: Maybe, eps: float
+) -> Tensor:
+    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *_: Tensor) -> Tensor:
+        return F.group_norm(x, groups, weight, bias, eps)
+
+    if not (
+        activation.has_kernel(x)
+        and x.is_cpu
+        and x.dim() >= 2
+        and groups > 0
+        and x.size(1) % groups == 0
+        and x.numel() > groups
+        and _fit(x, (x.size(1),), weight, bias)
+    ):
+        return activate(normalize(x, weight, bias), activation)
+    return _run(_Plan(activation, _channel_shape(x, groups), eps, normalize), x, weight, bias)
+
+
+def layer_norm(
+    activation: Activation, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
+) -> Tensor:
+    shape = tuple(shape)
+
+    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *_: Tensor) -> Tensor:
+        return F.layer_norm(x, shape, weight, bias, eps)
+
+    if not (
+        activation.has_kernel(x)
+        and x.is_cpu
+        and len(shape) == 1
+        and x.shape[-1:] == shape
+        and _fit(x, shape, weight, bias)
+    ):
+        return activate(normalize(x, weight, bias), activation)
+    plan = _Plan(activation, (x.numel() // shape[0], shape[0], 1, False, 1), eps, normalize)
+    return _run(plan, x, weight, bias)
+
+
+def batch_norm_act(
+    input: Tensor,
+    running_mean: Maybe,
+    running_var: Maybe,
+    weight: Maybe = None,
+    bias: Maybe = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    activation: str = "silu",
+    **options: Any,
+) -> Tensor:
+    """F.batch_norm, and then the activation. Other keywords are the activation's."""
+    running = running_mean, running_var
+    return batch_norm(
+        named(activation, options), input, running, weight, bias, training, momentum, eps
+    )
+
+
+def group_norm_act(
+    input: Tensor,
+    num_groups: int,
+    weight: Maybe = None,
+    bias: Maybe = None,
+    eps: float = 1e-5,
+    *,
+    activation: str = "silu",
+    **options: Any,
+) -> Tensor:
+    """F.group_norm, and then the activation."""
+    return group_norm(named(activation, options), input, num_groups, weight, bias, eps)
+
+
+def layer_norm_act(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Maybe = None,
+    bias: Maybe = None,
+    eps: float = 1e-5,
+    *,
+    activation: str = "silu",
+    **options: Any,
+) -> Tensor:
+    """F.layer_norm, and then the activation."""
+    return layer_norm(named(activation, options), input, normalized_shape, weight, bias, eps)

@@ -1,0 +1,173 @@
+// The CUDA kernels' own bodies on a simulated grid, under AddressSanitizer, beside the CPU's.
+//
+// Arrays have their exact sizes, so a stray access is caught. Outputs replace inputs, so an element
+// that is written twice, or never, comes out wrong.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "accuracy/expect_contract.h"
+#include "cpp/support.h"
+#include "siluet/fused.h"
+#include "siluet/siluet.hpp"
+
+namespace siluet::accuracy {
+namespace {
+
+using detail::check;
+using testing::Normal;
+
+const Executor* Device() {
+  static const Executor executor = cuda_executor(nullptr);
+  return &executor;
+}
+
+template <class T>
+void ExpectClose(const std::vector<T>& actual, const std::vector<T>& expected, double scale = 1) {
+  for (size_t i = 0; i < actual.size(); ++i) {
+    const auto a = hwy::ConvertScalarTo<double>(actual[i]);
+    const auto b = hwy::ConvertScalarTo<double>(expected[i]);
+    // Each side's rounding, and each side's error in float32.
+    ASSERT_NEAR(a, b, kFormats[kDtype<T>].epsilon * std::abs(b) + 0x1p-19 * (scale + std::abs(b)))
+        << "at " << i;
+  }
+}
+
+template <class T>
+class Simulation : public ::testing::Test {};
+using DeviceTypes = ::testing::Types<float, hwy::float16_t, hwy::bfloat16_t>;
+TYPED_TEST_SUITE(Simulation, DeviceTypes);
+
+TYPED_TEST(Simulation, KeepsTheContract) {
+  const auto run = [](siluet_activation activation, siluet_dtype dtype, Direction direction,
+                      const Operands& operands, size_t count) {
+    CudaBackend()->Elementwise(activation, dtype, direction, operands, count, Device());
+  };
+  const std::array<Contender, 1> one_lane{{{"one lane", run}}};
+  ExpectContract<TypeParam>(one_lane, 10'000);
+}
+
+TYPED_TEST(Simulation, ElementwiseAndDropout) {
+  const uint64_t seed_offset = 99;
+  const siluet_dropout dropout{SILUET_SELU, 0, kDtype<TypeParam>, 0.3, true,
+                               1ULL << 40,  7, &seed_offset};
+  for (const size_t count : {1, 7, 8, 2049, 10'000, 4'200'003}) {
+    for (const size_t shift : {0, 1}) {
+      const auto x = Normal<TypeParam>(count + shift, 1, 5);
+      const auto run = [&](int kind, const Executor* on) {
+        auto data = Normal<TypeParam>(count + shift, 2);
+        TypeParam* out = &data[shift];
+        if (kind == 0) check(siluet_forward(SILUET_MISH, 0, dropout.dtype, out, out, count, on));
+        if (kind == 1)
+          check(siluet_backward(SILUET_GELU, 0, dropout.dtype, out, &x[shift], out, count, on));
+        if (kind == 2) check(siluet_dropout_forward(&dropout, out, out, count, on));
+        if (kind == 3) check(siluet_dropout_backward(&dropout, out, &x[shift], out, count, on));
+        return data;
+      };
+      const int kinds = count < 1'000'000 ? 4 : shift == 0 ? 1 : 0;  // a large one takes two steps
+      for (int kind = 0; kind < kinds; ++kind) ExpectClose(run(kind, Device()), run(kind, nullptr));
+    }
+  }
+}
+
+TYPED_TEST(Simulation, Gated) {
+  for (const size_t width : {1, 12, 64, 3420}) {
+    for (const size_t step : {1, 2}) {
+      const size_t rows = width == 1 ? 600 : 5;
+      const siluet_glu glu{SILUET_SWISH, 1.702, kDtype<TypeParam>, step == 1 ? 0.0 : 3.0, 1,
+                           rows,         width};
+      const size_t stride = 2 * width + (width == 12 ? 3 : 0);
+      const size_t up = step == 1 ? width : 1;
+      const auto grad = Normal<TypeParam>(width, 2);  // the same for every row
+      const auto run = [&](Direction direction, const Executor* on) {
+        auto data = Normal<TypeParam>((rows - 1) * stride + 2 * width, 1);
+        const siluet_input_matrix gate_in{data.data(), stride, step};
+        const siluet_input_matrix up_in{&data[up], stride, step};
+        const siluet_output_matrix gate_out{data.data(), stride, step};
+        check(direction == Direction::kForward
+                  ? siluet_glu_forward(&glu, gate_in, up_in, gate_out, on)
+                  : siluet_glu_backward(&glu, {grad.data(), 0, 1}, gate_in, up_in, gate_out,
+                                        {&data[up], stride, step}, on));
+        return data;
+      };
+      for (const Direction d : kDirections) ExpectClose(run(d, Device()), run(d, nullptr), 8);
+    }
+  }
+}
+
+TYPED_TEST(Simulation, BatchNorm) {
+  struct Shape {
+    size_t batch, channels, spatial;
+  };
+  for (const auto [batch, channels, spatial] : std::initializer_list<Shape>{
+           {2, 1, 1}, {700, 3, 1}, {3, 530, 2}, {40, 24, 49}, {70, 3, 256}, {3, 2, 4099}}) {
+    for (const bool last : {false, true}) {
+      SCOPED_TRACE(::testing::Message()
+                   << batch << " x " << channels << " x " << spatial << " " << last);
+      const size_t count = batch * channels * spatial;
+      const auto x = Normal<TypeParam>(count, 1, 2, 3);
+      const auto weight = Normal<float>(channels, 2, 0.5);
+      const auto bias = Normal<float>(channels, 3, 0.5);
+      const auto run = [&, batch = batch, channels = channels,
+                        spatial = spatial](const Executor* on) {
+        std::vector<float> statistics(4 * channels, 1);
+        std::vector<float> sums(2 * channels, NAN);
+        siluet_norm norm{SILUET_SILU,
+                         0,
+                         kDtype<TypeParam>,
+                         batch,
+                         channels,
+                         spatial,
+                         last,
+                         0,
+                         0.5,
+                         weight.data(),
+                         bias.data(),
+                         statistics.data(),
+                         &statistics[channels],
+                         &statistics[2 * channels],
+                         &statistics[3 * channels],
+                         0.1,
+                         nullptr};
+        size_t bytes = 0;
+        check(siluet_norm_workspace_size(&norm, on, &bytes));
+        std::vector<double> workspace(bytes / sizeof(double), NAN);
+        norm.workspace = workspace.data();
+        auto y = x;
+        auto grad = Normal<TypeParam>(count, 4, 1);
+        check(siluet_norm_forward(&norm, y.data(), y.data(), on));
+        check(siluet_norm_backward(&norm, grad.data(), x.data(), grad.data(), sums.data(),
+                                   &sums[channels], on));
+        return std::tuple(statistics, y, sums, grad);
+      };
+      const auto device = run(Device());
+      const auto cpu = run(nullptr);
+      ExpectClose(get<0>(device), get<0>(cpu));
+      ExpectClose(get<1>(device), get<1>(cpu));
+      ExpectClose(get<2>(device), get<2>(cpu), std::sqrt(batch * spatial));
+      ExpectClose(get<3>(device), get<3>(cpu));
+    }
+  }
+}
+
+TEST(Device, RefusesWhatItHasNoKernelFor) {
+  std::vector<double> x(4);
+  EXPECT_TRUE(testing::Refuses([&] { silu(x, x, Device()); }, "no CUDA kernel for float64"));
+  std::vector<float> data(4);
+  std::array<float, 2> statistics{};
+  siluet_norm norm{};
+  norm.batch = 4;
+  norm.channels = norm.spatial = 1;
+  norm.mean = statistics.data();
+  norm.variance = &statistics[1];
+  const auto forward = [&] {
+    check(siluet_norm_forward(&norm, data.data(), data.data(), Device()));
+  };
+  EXPECT_TRUE(testing::Refuses(forward, "without a workspace"));
+  norm.groups = 1;
+  EXPECT_TRUE(testing::Refuses(forward, "GroupNorm"));
+}
+
+}  // namespace
+}  // namespace siluet::accuracy

@@ -1,0 +1,132 @@
+"""Other libraries' models, patched. Each library is optional."""
+
+import copy
+import os
+
+import pytest
+import torch
+import torch.nn.functional as F
+from checks import saved_bytes
+from torch.utils._pytree import tree_leaves
+
+import siluet.torch as st
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def torchvision_efficientnet():
+    return pytest.importorskip("torchvision").models.efficientnet_b0(
+        dropout=0, stochastic_depth_prob=0
+    )
+
+
+def timm_efficientnet():
+    return pytest.importorskip("timm").create_model("efficientnet_b0")
+
+
+def yolo():
+    os.environ["YOLO_OFFLINE"] = "true"
+    return pytest.importorskip("ultralytics.nn.tasks").DetectionModel("yolo11n.yaml", verbose=False)
+
+
+VISION = [torchvision_efficientnet, timm_efficientnet, yolo]
+
+
+def flat(tensors):
+    return torch.cat([t.flatten().double() for t in tree_leaves(tensors) if t is not None])
+
+
+def distance(actual, expected):
+    return float((flat(actual) - flat(expected)).norm() / flat(expected).norm())
+
+
+@pytest.mark.parametrize("make", VISION)
+def test_vision_models_train_alike_in_less_memory(make):
+    plain = make().double().train()  # in float32, rounding alone soon parts two runs
+    x = torch.randn(4, 3, 96, 96, dtype=torch.float64)
+    runs = []
+    for model in (st.patch(copy.deepcopy(plain)), plain):
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
+        losses = []
+        for _ in range(3):
+            out, saved = saved_bytes(model, x, parameters=model.parameters())
+            losses.append((flat(out) - 1).square().mean())
+            optimizer.zero_grad()
+            losses[-1].backward()
+            optimizer.step()
+        runs.append((saved, losses, [p.grad for p in model.parameters()], list(model.buffers())))
+    (our_bytes, *ours), (their_bytes, *theirs) = runs
+    assert max(map(distance, ours, theirs)) < 1e-8
+    assert our_bytes <= 0.75 * their_bytes
+
+
+@pytest.mark.parametrize("make", VISION)
+def test_vision_models_in_float32_are_as_near_to_float64(make):
+    plain, x = make().train(), torch.randn(4, 3, 96, 96).to(memory_format=torch.channels_last)
+
+    def gradients(model, x):
+        (flat(model(x)) - 1).square().mean().backward()
+        return [p.grad for p in model.parameters()]
+
+    exact = gradients(copy.deepcopy(plain).double(), x.double())
+    ours = gradients(st.patch(copy.deepcopy(plain)), x)
+    assert distance(ours, exact) <= 2 * distance(gradients(plain, x), exact)
+
+
+def test_yolo_can_still_fold_its_norms():
+    plain, x = yolo().eval(), torch.rand(1, 3, 96, 96)
+    patched = st.patch(copy.deepcopy(plain))
+    assert distance(patched.fuse(verbose=False)(x), plain(x)) < 1e-5
+    assert "Conv block" not in str(st.report(patched))
+
+
+def pretrained(kind, name):
+    transformers = pytest.importorskip("transformers")
+    try:
+        model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    except OSError as error:
+        pytest.skip(f"{name} cannot be had: {error}")
+    text = "Self-normalizing networks keep the mean and the variance of their activations. " * 2
+    return model.eval(), tokenizer(text, return_tensors="pt").input_ids
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        ("AutoModelForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("AutoModelForMaskedLM", "distilbert/distilbert-base-uncased"),
+    ],
+)
+@torch.no_grad()
+def test_language_models_give_the_same_logits(kind, name):
+    model, tokens = pretrained(kind, name)
+
+    def both(dtype):
+        plain = st.unpatch(model.to(dtype))(tokens).logits
+        return st.patch(model)(tokens).logits, plain
+
+    assert 0 < distance(*both(torch.float32)) < 1e-4
+    exact = both(torch.float64)[1]
+    ours, theirs = (distance(logits, exact) for logits in both(torch.bfloat16))
+    print(name, ours, theirs)
+    assert ours <= theirs
+
+
+def test_lora_added_after_patching_trains_alike():
+    transformers, peft = pytest.importorskip("transformers"), pytest.importorskip("peft")
+    sizes = {
+        "hidden_size": 64,
+        "intermediate_size": 172,
+        "num_attention_heads": 2,
+        "vocab_size": 50,
+    }
+    plain = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=2, **sizes))
+    tokens, gradients = torch.randint(50, (4, 32)), []
+    for model in (st.patch(copy.deepcopy(plain)), plain):
+        torch.manual_seed(1)
+        lora = peft.LoraConfig(target_modules=["gate_proj", "down_proj"], init_lora_weights=False)
+        adapted = peft.get_peft_model(model, lora)
+        F.cross_entropy(adapted(tokens).logits.flatten(0, 1), tokens.flatten()).backward()
+        gradients.append([p.grad for p in adapted.parameters()])
+    assert 0 < distance(*gradients) < 1e-5

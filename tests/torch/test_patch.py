@@ -1,0 +1,331 @@
+"""A patched model does whatever the original did, however it is used."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from checks import saved_bytes
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import siluet.torch as st
+
+
+class Conv(nn.Module):
+    shared_activation = nn.SiLU()
+
+    def __init__(self, channels):
+        super().__init__()
+        self.conv = nn.Conv2d(channels, channels, 1, bias=False)
+        self.bn = nn.BatchNorm2d(channels)
+        self.act = copy.deepcopy(self.shared_activation)
+
+    def forward(self, x):
+        return self.act(self.bn(self.conv(x)))
+
+
+class Mlp(nn.Module):
+    def __init__(self, size):
+        super().__init__()
+        self.gate_proj, self.up_proj = nn.Linear(size, 40), nn.Linear(size, 40)
+        self.down_proj, self.act_fn = nn.Linear(40, size), nn.SiLU()
+
+    def forward(self, hidden):
+        return self.down_proj(self.act_fn(self.gate_proj(hidden)) * self.up_proj(hidden))
+
+
+def network():
+    return nn.Sequential(
+        Conv(8),
+        nn.Sequential(
+            nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8, momentum=None), nn.Mish(inplace=True)
+        ),
+        nn.GroupNorm(2, 8),
+        nn.ELU(0.5),
+        Mlp(16),
+        nn.ReLU(inplace=True),
+        nn.LayerNorm(16),
+        nn.GELU("tanh"),
+        nn.Linear(16, 16),
+        nn.SELU(),
+    )
+
+
+def images(device="cpu"):
+    return torch.randn(4, 8, 16, 16, device=device)
+
+
+def twins(model):
+    return st.patch(copy.deepcopy(model)), model
+
+
+def assert_near(actual, expected, relative=1e-4):
+    for a, b in zip(actual, expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert (a.double() - b.double()).norm() <= relative * b.double().norm()
+
+
+def joined(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def step(model, x, call=None):
+    out = (call or model)(x)
+    gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
+    return [out, joined(gradients), joined([torch.ones(1, device=x.device), *model.buffers()])]
+
+
+def kernels_in(out):
+    found, waiting = set(), [out.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found:
+            found.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    return sorted(node.name() for node in found if node.name().startswith("_"))
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_same_results_gradients_and_statistics(device, memory_format, training):
+    patched, plain = twins(network().to(device).train(training))
+    for _ in range(2):
+        x = images(device).to(memory_format=memory_format)
+        assert_near(step(patched, x), step(plain, x))
+    for mode in (torch.no_grad, torch.inference_mode):
+        with mode():
+            assert_near([patched(x)], [plain(x)])
+
+
+def test_what_is_fused_is_reported_and_can_be_undone():
+    model = network().append(nn.BatchNorm2d(8))
+    keys, parameters, text = list(model.state_dict()), list(model.parameters()), repr(model)
+    assert st.patch(st.patch(model)) is model
+    assert (list(model.state_dict()), repr(model)) == (keys, text)
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    expected = ["_ActivateBackward", "_GatedProjectionBackward", *["_NormalizeBackward"] * 4]
+    assert kernels_in(model(images())) == expected
+
+    report = st.report(model)
+    assert list(report.fused) == ["", "0", "1", "4", "9"]
+    assert list(report.left) == ["5", "10"]
+    assert "1 x BatchNorm2d: no activation is certain to follow it, such as 10" in str(report)
+    assert type(st.unpatch(model)) is nn.Sequential
+    assert kernels_in(model(images())) == []
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_copies_are_patched_and_independent(clone):
+    model, x = st.patch(network()), images()
+    other = clone(model)
+    assert_near(step(other, x), step(model, x), 0)
+    assert kernels_in(other(x))
+    assert other[0].bn.num_batches_tracked == 1 + model[0].bn.num_batches_tracked
+
+
+class Reordered(Conv):
+    def forward(self, x):
+        return self.bn(self.act(self.conv(x)))
+
+
+class Doubled(nn.SiLU):
+    def forward(self, x):
+        return 2 * super().forward(x)
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+def double_output(module):
+    module.register_forward_hook(lambda _module, _inputs, out: 2 * out)
+
+
+CHANGES = {
+    "a hook on the norm": lambda m: double_output(m[0].bn),
+    "a hook before the activation": lambda m: m[1][2].register_forward_pre_hook(
+        lambda _, x: x[0] + 1
+    ),
+    "a hook on the gate": lambda m: double_output(m[4].act_fn),
+    "a hook on the last projection": lambda m: double_output(m[4].down_proj),
+    "a wrapped last projection": lambda m: setattr(
+        m[4], "down_proj", nn.Sequential(m[4].down_proj, nn.Softsign())
+    ),
+    "a function for an activation": lambda m: (
+        delattr(m[4], "act_fn"),
+        setattr(m[4], "act_fn", torch.sin),
+    ),
+    "an overriding activation": lambda m: setattr(m[0], "act", Doubled()),
+    "a forward on the instance": lambda m: setattr(m[3], "forward", torch.sin),
+    "another order": lambda m: setattr(m[0], "__class__", Reordered),
+    "an overriding sequence": lambda m: setattr(m[1], "__class__", Residual),
+    "another setting": lambda m: setattr(m[3], "alpha", 2.0),
+    "SyncBatchNorm": nn.SyncBatchNorm.convert_sync_batchnorm,
+}
+
+
+@pytest.mark.parametrize("before", [True, False], ids=["before patching", "after patching"])
+@pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+def test_other_data_flows_keep_their_results(change, before):
+    plain, x = network(), images()
+    patched = copy.deepcopy(plain) if before else st.patch(copy.deepcopy(plain))
+    change(plain)
+    change(patched)
+    assert_near(step(st.patch(patched) if before else patched, x), step(plain, x))
+
+
+def test_global_hooks_see_every_module():
+    calls = []
+    patched, plain = twins(network())
+    with nn.modules.module.register_module_forward_hook(
+        lambda m, *_: calls.append(type(m).__name__)
+    ):
+        patched(images())
+        half = len(calls)
+        plain(images())
+    assert calls[:half] == calls[half:]
+
+
+def test_autocast_is_no_further_from_float64(device):
+    patched, plain = twins(network().to(device))
+    x = images(device)
+    exact = step(copy.deepcopy(plain).double(), x.double())
+    errors, types = [], []
+    for model in (patched, plain):
+        results = step(model, x, torch.autocast(device, torch.bfloat16)(model))
+        errors.append(
+            torch.stack([(a - b).norm() for a, b in zip(results[:2], exact, strict=False)])
+        )
+        types.append([result.dtype for result in results])
+    assert types[0] == types[1]
+    assert (errors[0] <= 1.25 * errors[1]).all()
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_checkpointing_repeats_the_dropout_mask(device, reentrant):
+    model = st.patch(
+        nn.Sequential(nn.SELU(), nn.AlphaDropout(0.3), Mlp(16), nn.Dropout()).to(device)
+    )
+    x, gradients = images(device).requires_grad_(), []
+    for call in (model, lambda x: checkpoint(model, x, use_reentrant=reentrant)):
+        torch.manual_seed(1)
+        call(x).square().sum().backward()
+        gradients.append(x.grad)
+        x.grad = None
+    assert kernels_in(model(x)).count("_DropBackward") == 2
+    assert torch.equal(*gradients)
+
+
+def test_double_backward(device):
+    def penalty(model):
+        def call(x):
+            return torch.autograd.grad(model(x).square().sum(), x, create_graph=True)[0]
+
+        return step(model, x, call)
+
+    x = images(device).requires_grad_()
+    assert_near(*map(penalty, twins(network().to(device))), 1e-3)
+
+
+def test_torch_func():
+    def per_sample_gradients(model):
+        def loss(parameters, sample):
+            return torch.func.functional_call(model, parameters, sample).square().sum()
+
+        gradient = torch.func.vmap(torch.func.grad(loss), in_dims=(None, 0))
+        return gradient(dict(model.named_parameters()), batches).values()
+
+    batches = torch.stack([images(), images()])
+    assert_near(*map(per_sample_gradients, twins(network().eval())), 0)
+
+
+def own_modules():
+    return nn.Sequential(
+        st.ConvBlock(8, 8, 3),
+        st.BatchNormAct(8, activation="gelu", options={"approximate": "tanh"}),
+        st.GroupNormAct(2, 8),
+        st.LayerNormAct(16, activation="elu"),
+        st.SwiGLUFeedForward(16, 24),
+        st.Swish(1.5),
+        st.GELU("sigmoid"),
+        st.AlphaDropout(0.0),
+    )
+
+
+MODELS = {"patched": lambda: st.patch(network()), "own modules": own_modules}
+
+
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_compiles_without_a_graph_break(make):
+    model, x = make().eval(), images()
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
+    assert_near(step(model, x, compiled), step(model, x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("make", MODELS.values(), ids=MODELS)
+def test_exports_standard_operators(make):
+    pytest.importorskip("onnxscript")
+    pytest.importorskip("onnxruntime")
+    model, x = make().eval(), images()
+    program = torch.export.export(model, (x,))
+    assert_near([program.module()(x)], [model(x)])
+    onnx = torch.onnx.export(program, verbose=False)
+    assert {node.domain for node in onnx.model_proto.graph.node} == {""}
+    assert_near(onnx(x), [model(x)])
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        (name, ())
+        for name in [
+            "SiLU",
+            "SELU",
+            "ReLU",
+            "ReLU6",
+            "Hardsigmoid",
+            "Hardswish",
+            "Sigmoid",
+            "Tanh",
+            "Mish",
+        ]
+    ]
+    + [("GELU", ("tanh",)), ("ELU", (2, True)), ("LeakyReLU", (0.2,)), ("Softplus", (2,))],
+)
+def test_modules_take_pytorchs_arguments(name, arguments):
+    x = 4 * torch.randn(100)
+    ours, theirs = getattr(st, name)(*arguments), getattr(nn, name)(*arguments)
+    torch.testing.assert_close(ours(x.clone()), theirs(x.clone()))
+    assert repr(ours) == repr(theirs)
+
+
+def test_blocks_load_the_checkpoints_of_their_parts():
+    x = images()
+    for ours, theirs in (
+        (st.ConvBlock(8, 8), Conv(8)),
+        (st.SwiGLUFeedForward(16, 40, bias=True), Mlp(16)),
+    ):
+        ours.load_state_dict(theirs.state_dict())
+        assert_near(step(ours, x), step(theirs, x))
+    ours, theirs = st.BatchNormAct(8), nn.BatchNorm2d(8)
+    ours = nn.SyncBatchNorm.convert_sync_batchnorm(ours)
+    assert_near(step(ours, x), step(theirs, x, lambda x: nn.functional.silu(theirs(x))))
+    theirs.load_state_dict(ours.state_dict())
+
+
+def test_a_conv_block_folds_for_inference():
+    block, x = st.ConvBlock(8, 5, 3, stride=2), images()
+    block(3 * x + 1)
+    expected = block.eval()(x)
+    assert_near([block.fuse().fuse()(x)], [expected])
+    assert list(block.state_dict()) == ["conv.weight", "conv.bias"]
+
+
+def test_the_feed_forward_block_keeps_half_of_the_wide_tensors():
+    x = images().requires_grad_()
+    ours, theirs = (
+        saved_bytes(m, x, parameters=m.parameters())[1] - x.nbytes for m in twins(Mlp(16))
+    )
+    assert 2 * ours == theirs
