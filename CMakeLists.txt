@@ -63,7 +63,7 @@ set_source_files_properties(src/runtime/catalog.cc PROPERTIES
 target_compile_options(siluet_objects PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>")
 # Interleaves the unrolled vectors, which gains up to 25% on the long polynomials.
-set_source_files_properties(src/cpu/elementwise_kernels.cc PROPERTIES
+set_source_files_properties(src/cpu/elementwise_kernels.cc src/cpu/gated_kernels.cc PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 
 add_subdirectory(src/cuda)

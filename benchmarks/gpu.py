@@ -3,7 +3,7 @@
 import copy
 import importlib.util
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -17,9 +17,9 @@ from siluet.torch._activation import Activation
 from siluet.torch._gated import Unit
 from siluet.torch._runtime import launch
 from timing import Call, print_table
+from workloads import LAYOUTS, batch_norm_sides, both_ways, classifier_step, swiglu
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 # The channels and sides of EfficientNet-B0's BatchNorm + SiLU blocks.
 NORM_SHAPES = [(32, 112), (96, 112), (144, 56), (240, 28), (672, 14), (1152, 7)]
 BATCH = 256
@@ -46,11 +46,6 @@ def milliseconds(calls: Mapping[str, Call], rounds: int = 9, repeats: int = 4) -
 
 def normal(*shape: int, dtype: torch.dtype) -> torch.Tensor:
     return 2 * torch.randn(*shape, device="cuda", dtype=dtype)
-
-
-def both_ways(function: Callable[..., Any], grad: torch.Tensor, *inputs: torch.Tensor) -> Call:
-    leaves = [x.detach().requires_grad_() for x in inputs]
-    return lambda: torch.autograd.grad(function(*leaves), leaves, grad)
 
 
 def bandwidth_cells(dtype: torch.dtype) -> dict[str, str]:
@@ -89,10 +84,7 @@ def ratios(calls: Mapping[str, Call], **timing: int) -> list[str]:
 
 
 def swiglu_rows() -> Iterator[list[str]]:
-    def eager(gate: torch.Tensor, up: torch.Tensor) -> Any:
-        return F.silu(gate) * up
-
-    sides = {"siluet": st.swiglu, "eager": eager, "compiled": torch.compile(eager, dynamic=False)}
+    sides = {"siluet": st.swiglu, "eager": swiglu, "compiled": torch.compile(swiglu, dynamic=False)}
     for name in ("float32", "bfloat16"):
         arrays = normal(3, 16384, 11008, dtype=DTYPES[name])
         yield [f"SwiGLU, {name}", *ratios({s: both_ways(f, *arrays) for s, f in sides.items()})]
@@ -103,11 +95,8 @@ def batch_norm_calls(dtype: torch.dtype, layout: Any, channels: int, side: int) 
         normal(BATCH, channels, side, side, dtype=dtype).to(memory_format=layout) for _ in "gx"
     )
     weight, bias, *running = torch.ones(4, channels, device="cuda")
-    functions = {
-        "siluet": lambda x, w, b: st.batch_norm_act(x, *running, w, b, True),
-        "eager": lambda x, w, b: F.silu(F.batch_norm(x, *running, w, b, True)),
-    }
-    return {name: both_ways(f, grad, x, weight, bias) for name, f in functions.items()}
+    sides = batch_norm_sides(*running)
+    return {name: both_ways(f, grad, x, weight, bias) for name, f in sides.items()}
 
 
 def batch_norm_rows() -> Iterator[list[str]]:
@@ -127,20 +116,6 @@ def dropout_rows() -> Iterator[list[str]]:
     yield ["SELU + AlphaDropout, bfloat16", *ratios({"siluet": ours, "eager": eager}), ""]
 
 
-def training_step(model: torch.nn.Module, images: torch.Tensor) -> Call:
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-    labels = torch.randint(1000, images.shape[:1], device="cuda")
-
-    def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = F.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-
-    return step
-
-
 def model_rows() -> Iterator[list[str]]:
     if importlib.util.find_spec("torchvision") is None:
         yield ["EfficientNet-B0: not run, for want of torchvision", "", "", ""]
@@ -152,7 +127,7 @@ def model_rows() -> Iterator[list[str]]:
         model = efficientnet_b0().to("cuda", memory_format=layout)
         images = normal(BATCH, 3, 224, 224, dtype=torch.float32).to(memory_format=layout)
         models = {"siluet": st.patch(copy.deepcopy(model)), "eager": model}
-        steps = {side: training_step(m, images) for side, m in models.items()}
+        steps = {side: classifier_step(m, images, autocast=True) for side, m in models.items()}
         yield [f"EfficientNet-B0 step, {label}", *ratios(steps, rounds=7, repeats=3), ""]
 
 

@@ -18,13 +18,13 @@ def _seconds(call: Call, repeats: int) -> float:
 
 def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]:
     """Median seconds a call. Turns are short, so that a noisy spell falls on every side."""
-    repeats = {key: 1 + int(5e-4 / min(_seconds(f, 1), _seconds(f, 1))) for key, f in calls.items()}
+    once = {key: min(_seconds(call, 1), _seconds(call, 1)) for key, call in calls.items()}
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
         for key, call in calls.items():
-            if repeats[key] > 1:
+            if once[key] < 0.01:
                 call()  # brings its data back into cache
-            samples[key].append(_seconds(call, repeats[key]))
+            samples[key].append(_seconds(call, 1 + int(5e-4 / once[key])))
     return {key: statistics.median(times) for key, times in samples.items()}
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numbers>
+#include <utility>
 
 #include "cpu/drivers.h"
 #include "cpu/highway_targets.h"
@@ -48,6 +49,13 @@ auto InComputeType(siluet_dtype dtype, const Use& use) {
 template <class T, class Use>
 auto WithGroupNorm(const siluet_norm& norm, const Use& use) {
   return LayerNorm<T>::Serves(norm) ? use(LayerNorm<T>(norm)) : use(GroupNorm<T>(norm));
+}
+
+template <class T>
+auto BatchFeedback(const siluet_norm& norm, ParameterGradients sums, size_t count) {
+  return [arrays = NormArrays<T>(norm), sums, count](size_t channel) HWY_ATTR {
+    return arrays.BatchFeedback(channel, sums.weight, sums.bias, PerValue<T>(count));
+  };
 }
 
 class TargetBackend final : public CpuBackend {
@@ -114,12 +122,19 @@ class TargetBackend final : public CpuBackend {
   void BatchInputGradient(const siluet_norm& norm, GradientInputs inputs, ParameterGradients sums,
                           size_t count, void* grad_x, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
-      const NormArrays<T> arrays(norm);
-      const auto feedback = [&](size_t channel) HWY_ATTR {
-        return arrays.BatchFeedback(channel, sums.weight, sums.bias, PerValue<T>(count));
-      };
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
-        batch.InputGradient(inputs, feedback, grad_x);
+        batch.InputGradient(inputs, BatchFeedback<T>(norm, sums, count), grad_x, false);
+      });
+    });
+  }
+
+  void BatchBackward(const siluet_norm& norm, GradientInputs inputs, ParameterGradients gradients,
+                     void* grad_x, const Executor* executor) const override {
+    InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
+      WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
+        StoreGradients<T>(batch.ParameterGradients(inputs, grad_x), norm.channels, gradients);
+        batch.InputGradient(inputs, BatchFeedback<T>(norm, gradients, norm.batch * norm.spatial),
+                            grad_x, true);
       });
     });
   }

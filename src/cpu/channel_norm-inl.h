@@ -38,13 +38,19 @@ class ChannelGrid {
     return channels_last_ ? channel : channel * spatial_;
   }
 
-  template <class Visit>
-  void ForEachCell(const Executor* executor, const Visit& visit) const {
+  // Calls visit(cell, lines), after prepare(channel, line, lines) for each of the cell's channels.
+  template <class Prepare, class Visit>
+  void ForEachCell(const Executor* executor, const Prepare& prepare, const Visit& visit) const {
     const size_t grain = DivideRoundingUp(kChunkElements * chunks_, block_channels_ * positions_);
     ParallelFor(executor, chunks_ * blocks_, grain, [&](size_t begin, size_t end) HWY_ATTR {
-      for (size_t cell = begin; cell < end; ++cell) {
-        const size_t first = cell % blocks_ * block_channels_;
-        visit(Cell{cell / blocks_, first, std::min(block_channels_, channels_ - first)});
+      LineCoefficients<T> lines;
+      for (size_t i = begin; i < end; ++i) {
+        const size_t first = i % blocks_ * block_channels_;
+        const Cell cell{i / blocks_, first, std::min(block_channels_, channels_ - first)};
+        if (i == begin || blocks_ > 1) {
+          for (size_t line = 0; line < cell.channels; ++line) prepare(first + line, line, lines);
+        }
+        visit(cell, lines);
       }
     });
   }
@@ -52,7 +58,15 @@ class ChannelGrid {
   template <class Visit>
   void ForEachTile(const Cell& cell, const Visit& visit) const {
     const size_t end = ChunkStart(cell.chunk + 1, chunks_, tiles_);
-    for (size_t t = ChunkStart(cell.chunk, chunks_, tiles_); t < end; ++t) visit(TileAt(cell, t));
+    size_t t = ChunkStart(cell.chunk, chunks_, tiles_);
+    for (Tile next = TileAt(cell, t); t < end; ++t) {
+      Tile tile = std::exchange(next, TileAt(cell, t + 1));
+      // After its last tile, a block of planes is followed by the next block's first.
+      tile.next = t + 1 < tiles_ || channels_last_
+                      ? next.offset
+                      : (cell.first_channel + cell.channels) * spatial_;
+      visit(tile);
+    }
   }
 
  private:
@@ -66,12 +80,12 @@ class ChannelGrid {
     if (channels_last_) {
       const size_t position = t * tile_positions_;
       return {position * channels_ + cell.first_channel,
-              std::min(tile_positions_, positions_ - position), cell.channels, channels_};
+              std::min(tile_positions_, positions_ - position), cell.channels, channels_, 0};
     }
     const size_t pieces = DivideRoundingUp(spatial_, tile_positions_);
     const size_t position = t % pieces * tile_positions_;
     return {(t / pieces * channels_ + cell.first_channel) * spatial_ + position, cell.channels,
-            std::min(tile_positions_, spatial_ - position), spatial_};
+            std::min(tile_positions_, spatial_ - position), spatial_, 0};
   }
 
   bool channels_last_;
@@ -88,6 +102,7 @@ class ChannelGrid {
 template <class T, Axis kAxis>
 class ChannelNorm {
   using Pass = Passes<T, kAxis>;
+  using Lines = LineCoefficients<T>;
   using Cell = typename ChannelGrid<T>::Cell;
 
  public:
@@ -103,13 +118,13 @@ class ChannelNorm {
         group_values_(group_size_ * norm.batch * norm.spatial) {}
 
   void Statistics(const void* x) const {
-    const SumArrays sums = Reduce([&](const Cell& cell, SumArrays cell_sums) HWY_ATTR {
-      std::array<T, kMostLines> centres;
-      for (size_t c = 0; c < cell.channels; ++c)
-        centres[c] = Centre(x, Group(cell.first_channel + c));
+    const auto prepare = [&](size_t channel, size_t line, Lines& lines)
+                             HWY_ATTR { lines.mean[line] = Centre(x, Group(channel)); };
+    const SumArrays sums = Reduce(prepare, [&](const Cell& cell, const Lines& lines,
+                                               SumArrays cell_sums) HWY_ATTR {
       Buffer<T> buffer;
       grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-        Pass::AddMoments(tile, stage_.Read(x, tile, buffer.data()), centres.data(), cell_sums);
+        Pass::AddMoments(tile, stage_.Read(x, tile, buffer.data()), lines.mean.data(), cell_sums);
       });
     });
     for (size_t group = 0; group < channels_ / group_size_; ++group) {
@@ -120,77 +135,92 @@ class ChannelNorm {
   }
 
   void Apply(const void* x, void* out) const {
-    grid_.ForEachCell(executor_, [&](const Cell& cell) HWY_ATTR {
-      LineCoefficients<T> lines;
-      Prepare(cell, lines);
+    grid_.ForEachCell(executor_, Normalizing(), [&](const Cell& cell, const Lines& lines) HWY_ATTR {
       Buffer<T> buffer;
       grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
         T* y = stage_.Open(out, tile, buffer.data());
         T* z = activator_.IsIdentity() ? y : buffer.data();
         Normalize(tile, stage_.Read(x, tile, buffer.data()), lines, z);
-        activator_.Forward(z, y, tile.Size());
+        activator_.Forward(z, y, tile.Size(), stage_.Next(tile, x, out, out));
         stage_.Close(out, tile, y);
       });
     });
   }
 
-  // For each channel, the gradients of its bias (plain) and its weight (weighted).
-  SumArrays ParameterGradients(GradientInputs inputs) const {
-    const SumArrays sums = Reduce([&](const Cell& cell, SumArrays cell_sums) HWY_ATTR {
-      LineCoefficients<T> lines;
-      Prepare(cell, lines);
-      ForEachGradientTile(cell, inputs, lines,
-                          [&](const Tile& tile, const T* dz, const T* x, T*) HWY_ATTR {
-                            Pass::AddGradientSums(tile, dz, x, lines.mean.data(), cell_sums);
-                          });
-    });
+  // For each channel, the gradients of its bias (plain) and its weight (weighted). If `grad_x` is
+  // given, InputGradient must follow with `after_sums` set.
+  SumArrays ParameterGradients(GradientInputs inputs, void* grad_x = nullptr) const {
+    const bool keep = CanKeepIn(grad_x, inputs);
+    const SumArrays sums = Reduce(
+        Normalizing(), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums) HWY_ATTR {
+          Buffers buffers;
+          grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
+            const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
+            T* place = keep ? stage_.Open(grad_x, tile, buffers.z.data()) : buffers.z.data();
+            const T* dz =
+                ThroughActivation(tile, inputs, x, lines, buffers, place, keep ? grad_x : inputs.x);
+            Pass::AddGradientSums(tile, dz, x, lines.mean.data(), cell_sums);
+            if (keep) stage_.Close(grad_x, tile, dz);
+          });
+        });
     for (size_t c = 0; c < channels_; ++c) sums.weighted[c] *= arrays_.InverseDeviation(Group(c));
     return sums;
   }
 
   template <class FeedbackOfGroup>
-  void InputGradient(GradientInputs inputs, const FeedbackOfGroup& feedback, void* grad_x) const {
-    grid_.ForEachCell(executor_, [&](const Cell& cell) HWY_ATTR {
-      LineCoefficients<T> lines;
-      Prepare(cell, lines);
-      for (size_t c = 0; c < cell.channels; ++c)
-        lines.Set(c, feedback(Group(cell.first_channel + c)));
-      ForEachGradientTile(cell, inputs, lines,
-                          [&](const Tile& tile, const T* dz, const T* x, T* spare) HWY_ATTR {
-                            T* dx = stage_.Open(grad_x, tile, spare);
-                            Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(),
-                                                lines.Feedbacks(), dx);
-                            stage_.Close(grad_x, tile, dx);
-                          });
+  void InputGradient(GradientInputs inputs, const FeedbackOfGroup& feedback, void* grad_x,
+                     bool after_sums) const {
+    const bool kept = after_sums && CanKeepIn(grad_x, inputs);
+    const auto prepare = [&](size_t channel, size_t line, Lines& lines) HWY_ATTR {
+      Normalizing()(channel, line, lines);
+      lines.Set(line, feedback(Group(channel)));
+    };
+    grid_.ForEachCell(executor_, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
+      Buffers buffers;
+      grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
+        const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
+        const T* dz =
+            kept ? stage_.Read(grad_x, tile, buffers.z.data())
+                 : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(), grad_x);
+        T* dx = stage_.Open(grad_x, tile, buffers.z.data());
+        Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(), lines.Feedbacks(),
+                            dx);
+        stage_.Close(grad_x, tile, dx);
+      });
     });
   }
 
  private:
+  struct Buffers {
+    Buffer<T> x;
+    Buffer<T> grad;
+    Buffer<T> z;
+  };
+
   size_t Group(size_t channel) const { return group_size_ == 1 ? channel : channel / group_size_; }
 
   T Centre(const void* x, size_t group) const {
     return stage_.Element(x, grid_.FirstOfChannel(group * group_size_));
   }
 
-  void Prepare(const Cell& cell, LineCoefficients<T>& lines) const {
-    for (size_t c = 0; c < cell.channels; ++c) {
-      const size_t channel = cell.first_channel + c;
-      lines.mean[c] = arrays_.Mean(Group(channel));
-      lines.scale[c] = arrays_.InverseDeviation(Group(channel)) * arrays_.Weight(channel);
-      lines.bias[c] = arrays_.Bias(channel);
-    }
+  auto Normalizing() const {
+    return [this](size_t channel, size_t line, Lines& lines) HWY_ATTR {
+      lines.mean[line] = arrays_.Mean(Group(channel));
+      lines.scale[line] = arrays_.InverseDeviation(Group(channel)) * arrays_.Weight(channel);
+      lines.bias[line] = arrays_.Bias(channel);
+    };
   }
 
-  static void Normalize(const Tile& tile, const T* x, const LineCoefficients<T>& lines, T* z) {
+  static void Normalize(const Tile& tile, const T* x, const Lines& lines, T* z) {
     Pass::Normalize(tile, x, lines.mean.data(), lines.scale.data(), lines.bias.data(), z);
   }
 
-  template <class AddCell>
-  SumArrays Reduce(const AddCell& add_cell) const {
-    grid_.ForEachCell(executor_, [&](const Cell& cell) HWY_ATTR {
+  template <class Prepare, class AddCell>
+  SumArrays Reduce(const Prepare& prepare, const AddCell& add_cell) const {
+    grid_.ForEachCell(executor_, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
       alignas(64) std::array<double, 2 * kMostLines> memory;  // apart from other threads' lines
       const SumArrays sums = ZeroSumsAt(memory.data(), cell.channels);
-      add_cell(cell, sums);
+      add_cell(cell, lines, sums);
       const SumArrays chunk = SumsAt(workspace_ + cell.chunk * 2 * channels_, channels_);
       std::copy_n(sums.plain, cell.channels, chunk.plain + cell.first_channel);
       std::copy_n(sums.weighted, cell.channels, chunk.weighted + cell.first_channel);
@@ -198,21 +228,21 @@ class ChannelNorm {
     return Total(workspace_, channels_, grid_.Chunks(), 2 * channels_);
   }
 
-  // Calls visit(tile, dz, x, spare buffer), where dz is the gradient before the activation.
-  template <class Visit>
-  void ForEachGradientTile(const Cell& cell, GradientInputs inputs,
-                           const LineCoefficients<T>& lines, const Visit& visit) const {
-    Buffer<T> x_buffer;
-    Buffer<T> grad_buffer;
-    Buffer<T> z;
-    grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-      const T* x = stage_.Read(inputs.x, tile, x_buffer.data());
-      const T* grad = stage_.Read(inputs.grad, tile, grad_buffer.data());
-      if (activator_.IsIdentity()) return visit(tile, grad, x, z.data());
-      Normalize(tile, x, lines, z.data());
-      activator_.Backward(grad, z.data(), z.data(), tile.Size());
-      visit(tile, z.data(), x, z.data());
-    });
+  // Whether dz can wait in grad_x between the passes, unrounded, and need not be computed twice.
+  bool CanKeepIn(const void* grad_x, GradientInputs inputs) const {
+    return grad_x != nullptr && grad_x != inputs.x && stage_.IsExact() && !activator_.IsIdentity();
+  }
+
+  // dz, the gradient before the activation: in `place`, unless it is the gradient itself.
+  const T* ThroughActivation(const Tile& tile, GradientInputs inputs, const T* x,
+                             const Lines& lines, Buffers& buffers, T* place,
+                             const void* output) const {
+    const T* grad = stage_.Read(inputs.grad, tile, buffers.grad.data());
+    if (activator_.IsIdentity()) return grad;
+    Normalize(tile, x, lines, buffers.z.data());
+    activator_.Backward(grad, buffers.z.data(), place, tile.Size(),
+                        stage_.Next(tile, inputs.x, inputs.grad, output));
+    return place;
   }
 
   NormArrays<T> arrays_;

@@ -19,6 +19,18 @@ bool ShouldStream(const Operands& operands, size_t output_bytes) {
   return !in_place && output_bytes >= kStreamingBytes;
 }
 
+// From here, the arrays overflow a core's own cache.
+constexpr size_t kPrefetchingBytes = size_t{2} << 20;
+
+// A page ahead in each input; and in the output, whose lines are read too unless it streams.
+void LookAhead(Operands& operands) {
+  const void* spare = operands.stream ? operands.x : operands.out;
+  const auto ahead = [&](const void* array) {
+    return Address(array != nullptr ? array : spare, 4096);
+  };
+  operands.upcoming = {ahead(operands.x), ahead(operands.grad), ahead(operands.up)};
+}
+
 // Part of one row of each matrix. Those with gaps between their columns go through a buffer.
 class GatedRun {
  public:
@@ -27,12 +39,13 @@ class GatedRun {
   GatedRun(size_t row, size_t column, size_t count, size_t element_size)
       : row_(row), column_(column), count_(count), size_(element_size) {}
 
-  void Compute(Kernel kernel, const GatedOperands& matrices, Operands operands) {
+  void Compute(Kernel kernel, const GatedOperands& matrices, Operands operands, bool look_ahead) {
     operands.x = Read(matrices.gate, 0);
     operands.up = Read(matrices.up, 1);
     operands.grad = Read(matrices.grad, 2);
     operands.out = Open(matrices.out, 0);
     operands.grad_up = Open(matrices.grad_up, 1);
+    if (look_ahead) LookAhead(operands);
     kernel(operands, 0, count_);
     Close(matrices.out, 0);
     Close(matrices.grad_up, 1);
@@ -79,6 +92,7 @@ class GatedRun {
 void RunElementwise(Kernel kernel, Operands operands, size_t count, size_t element_size,
                     const Executor* executor) {
   operands.stream = ShouldStream(operands, count * element_size);
+  if (count * element_size >= kPrefetchingBytes) LookAhead(operands);
   ParallelFor(executor, count, kTaskBytes / element_size,
               [&](size_t begin, size_t end) { kernel(operands, begin, end); });
 }
@@ -101,12 +115,13 @@ void RunGated(Kernel kernel, const GatedOperands& operands, const Executor* exec
                   .up_offset = glu.up_offset};
   const size_t outputs = operands.direction == Direction::kBackward ? 2 : 1;
   shared.stream = !buffered && ShouldStream(shared, outputs * count * size);
+  const bool look_ahead = !buffered && 2 * count * size >= kPrefetchingBytes;
 
   ParallelFor(executor, count, kTaskBytes / size, [&](size_t begin, size_t end) {
     for (size_t run = 0; begin < end; begin += run) {
       const size_t column = begin % glu.width;
       run = std::min({end - begin, glu.width - column, longest_run});
-      GatedRun(begin / glu.width, column, run, size).Compute(kernel, operands, shared);
+      GatedRun(begin / glu.width, column, run, size).Compute(kernel, operands, shared, look_ahead);
     }
   });
 }

@@ -30,7 +30,7 @@ class GroupNorm {
     const size_t group_size = norm_.channels / norm_.groups;
     ForEachSample(executor, [&](const auto& sample, size_t n, SumArrays totals) HWY_ATTR {
       const GradientInputs sample_inputs{At(inputs.grad, n), At(inputs.x, n)};
-      const SumArrays sums = sample.ParameterGradients(sample_inputs);
+      const SumArrays sums = sample.ParameterGradients(sample_inputs, At(grad_x, n));
       for (size_t group = 0; group < norm_.groups; ++group) {
         Sums in_group;
         for (size_t c = group * group_size; c < (group + 1) * group_size; ++c) {
@@ -46,7 +46,7 @@ class GroupNorm {
         return FeedbackOf<T>(arrays.InverseDeviation(n * norm_.groups + group), sums.plain[group],
                              sums.weighted[group], PerValue<T>(group_size * norm_.spatial));
       };
-      sample.InputGradient(sample_inputs, feedback, At(grad_x, n));
+      sample.InputGradient(sample_inputs, feedback, At(grad_x, n), true);
     });
     StoreGradients<T>(Total(Workspace(0), norm_.channels, chunks_, chunk_doubles_), norm_.channels,
                       gradients);

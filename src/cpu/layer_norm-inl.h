@@ -5,8 +5,8 @@ namespace siluet::SILUET_TARGET {
 
 template <class T>
 class LayerNorm {
+  using V = Lanes<T>;
   using ByRow = Passes<T, Axis::kRows>;
-  using ByColumn = Passes<T, Axis::kColumns>;
 
  public:
   static bool Serves(const siluet_norm& norm) { return norm.groups == 1 && norm.spatial == 1; }
@@ -20,10 +20,13 @@ class LayerNorm {
         width_(norm.channels),
         band_rows_(std::clamp<size_t>(kTileElements<T> / width_, 1, kMostLines)),
         // Each chunk has sums for every column, which should be few beside its elements.
-        chunks_(std::clamp<size_t>(std::min(rows_ * width_ / kChunkElements, rows_ / 32), 1,
-                                   kMostChunks)) {}
+        chunks_(std::clamp<size_t>(std::min(rows_ * width_ / kChunkElements, rows_ / 64), 1,
+                                   kMostChunks)),
+        padded_width_(hwy::RoundUpTo(width_, 16)),
+        chunk_doubles_(2 * padded_width_ +
+                       (2 + band_rows_) * padded_width_ * sizeof(T) / sizeof(double)) {}
 
-  size_t WorkspaceDoubles() const { return chunks_ * 2 * width_; }
+  size_t WorkspaceDoubles() const { return chunks_ * chunk_doubles_; }
 
   void Forward(const void* x, void* out, const Executor* executor) const {
     ParallelFor(executor, rows_, DivideRoundingUp(kChunkElements, width_),
@@ -35,19 +38,28 @@ class LayerNorm {
   void Backward(GradientInputs inputs, void* grad_x, ParameterGradients gradients,
                 const Executor* executor) const {
     ParallelFor(executor, chunks_, 1, [&](size_t begin, size_t end) HWY_ATTR {
-      for (size_t chunk = begin; chunk < end; ++chunk) {
-        const SumArrays totals = ZeroSumsAt(workspace_ + chunk * 2 * width_, width_);
-        ForEachBand(ChunkStart(chunk, chunks_, rows_), ChunkStart(chunk + 1, chunks_, rows_),
-                    [&](Band band) HWY_ATTR { BackwardBand(band, inputs, grad_x, totals); });
-      }
+      // These chunks run one after another, so the first one's scratch serves them all.
+      auto* memory = reinterpret_cast<T*>(workspace_ + begin * chunk_doubles_ + 2 * padded_width_);
+      const Scratch scratch{memory, memory + padded_width_, memory + 2 * padded_width_};
+      for (size_t chunk = begin; chunk < end; ++chunk)
+        BackwardChunk(chunk, inputs, grad_x, scratch);
     });
-    StoreGradients<T>(Total(workspace_, width_, chunks_, 2 * width_), width_, gradients);
+    StoreGradients<T>(Total(workspace_, width_, chunks_, chunk_doubles_), width_, gradients);
   }
 
  private:
+  // Rows whose parameter gradients are summed in T, before they join the sums in double.
+  static constexpr size_t kRowsInT = 64;
+
   struct Band {
     size_t first;
     size_t rows;
+  };
+
+  struct Scratch {
+    T* grad_weight;
+    T* grad_bias;
+    T* dz;  // a band's
   };
 
   template <class Visit>
@@ -59,16 +71,15 @@ class LayerNorm {
   template <class Visit>
   void ForEachTile(Band band, const Visit& visit) const {
     for (size_t column = 0; column < width_; column += kTileElements<T>) {
+      const size_t offset = band.first * width_ + column;
       const size_t columns = std::min(kTileElements<T>, width_ - column);
-      visit(Tile{band.first * width_ + column, band.rows, columns, width_}, column);
+      visit(Tile{offset, band.rows, columns, width_, offset + band.rows * width_}, column);
     }
   }
 
-  // A band of one tile is still in the buffers for its second pass.
-  bool KeepsItsTile() const { return width_ <= kTileElements<T>; }
-
-  static const T* From(const T* array, size_t column) {
-    return array != nullptr ? array + column : nullptr;
+  // A band of one tile is still in its buffer for the second pass.
+  const T* Reread(const void* x, const Tile& tile, const T* last_read, Buffer<T>& buffer) const {
+    return width_ <= kTileElements<T> ? last_read : stage_.Read(x, tile, buffer.data());
   }
 
   void Prepare(Band band, LineCoefficients<T>& lines) const {
@@ -78,14 +89,59 @@ class LayerNorm {
     }
   }
 
-  void Standardize(const Tile& tile, const T* x, const LineCoefficients<T>& lines,
-                   T* standard) const {
-    ByRow::Normalize(tile, x, lines.mean.data(), lines.scale.data(), nullptr, standard);
+  // Calls visit(spot in the tile, spot among the columns, x̂) along one row of a tile.
+  template <class Visit>
+  static SILUET_INLINE void ForEachStandardized(const Tile& tile, size_t column, size_t row,
+                                                const T* x, const LineCoefficients<T>& lines,
+                                                const Visit& visit) {
+    const V mean = Splat<V>(lines.mean[row]);
+    const V scale = Splat<V>(lines.scale[row]);
+    const size_t start = row * tile.columns;
+    ForEachSpot<T>(0, tile.columns, [&](Spot<T> in_row) SILUET_LAMBDA {
+      const Spot<T> spot{start + in_row.index, in_row.count};
+      visit(spot, Spot<T>{column + in_row.index, in_row.count},
+            Mul(Sub(spot.Load(x), mean), scale));
+    });
   }
 
-  void Weigh(const Tile& tile, size_t column, const T* standard, T* z) const {
-    ByColumn::Normalize(tile, standard, nullptr, From(arrays_.weight, column),
-                        From(arrays_.bias, column), z);
+  static SILUET_INLINE V LoadOr(const T* array, Spot<T> spot, T otherwise) {
+    return array != nullptr ? spot.Load(array) : Splat<V>(otherwise);
+  }
+
+  void Normalize(const Tile& tile, size_t column, const T* x, const LineCoefficients<T>& lines,
+                 T* z) const {
+    const T* weight = arrays_.weight;
+    const T* bias = arrays_.bias;
+    for (size_t r = 0; r < tile.rows; ++r) {
+      ForEachStandardized(
+          tile, column, r, x, lines, [=](Spot<T> spot, Spot<T> at, V standard) SILUET_LAMBDA {
+            spot.Store(MulAdd(standard, LoadOr(weight, at, 1), LoadOr(bias, at, 0)), z);
+          });
+    }
+  }
+
+  // Adds to the sums by column and by row, and leaves w dz in place of dz.
+  void Accumulate(const Tile& tile, size_t column, const T* x, const LineCoefficients<T>& lines,
+                  Scratch scratch, SumArrays by_row) const {
+    const T* weight = arrays_.weight;
+    T* dz = scratch.dz + column;
+    for (size_t r = 0; r < tile.rows; ++r) {
+      V plain = Splat<V>(0);
+      V weighted = plain;
+      ForEachStandardized(
+          tile, column, r, x, lines, [&](Spot<T> spot, Spot<T> at, V standard) SILUET_LAMBDA {
+            const V gradient = spot.Load(dz);
+            at.Store(MulAdd(gradient, standard, at.Load(scratch.grad_weight)), scratch.grad_weight);
+            at.Store(Add(gradient, at.Load(scratch.grad_bias)), scratch.grad_bias);
+            const V scaled = Mul(gradient, LoadOr(weight, at, 1));
+            spot.Store(scaled, dz);
+            plain = Add(plain, scaled);
+            weighted = Add(weighted, Mul(scaled, standard));
+          });
+      const Line<T, Axis::kRows> line(tile, {r, 1});
+      line.AddTo(by_row.plain, AsDoubles(plain));
+      line.AddTo(by_row.weighted, AsDoubles(weighted));
+    }
   }
 
   void ForwardBand(Band band, const void* x, void* out) const {
@@ -105,43 +161,43 @@ class LayerNorm {
 
     Prepare(band, lines);
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      if (!KeepsItsTile()) values = stage_.Read(x, tile, buffer.data());
-      Standardize(tile, values, lines, buffer.data());
-      Weigh(tile, column, buffer.data(), buffer.data());
+      Normalize(tile, column, Reread(x, tile, values, buffer), lines, buffer.data());
       T* y = stage_.Open(out, tile, buffer.data());
-      activator_.Forward(buffer.data(), y, tile.Size());
+      activator_.Forward(buffer.data(), y, tile.Size(), stage_.Next(tile, x, out, out));
       stage_.Close(out, tile, y);
     });
   }
 
-  void BackwardBand(Band band, GradientInputs inputs, void* grad_x, SumArrays totals) const {
+  void BackwardChunk(size_t chunk, GradientInputs inputs, void* grad_x, Scratch scratch) const {
+    const SumArrays totals = ZeroSumsAt(workspace_ + chunk * chunk_doubles_, width_);
+    const size_t end = ChunkStart(chunk + 1, chunks_, rows_);
+    for (size_t row = ChunkStart(chunk, chunks_, rows_); row < end; row += kRowsInT) {
+      std::fill_n(scratch.grad_weight, width_, 0);
+      std::fill_n(scratch.grad_bias, width_, 0);
+      ForEachBand(row, std::min(row + kRowsInT, end),
+                  [&](Band band) HWY_ATTR { BackwardBand(band, inputs, grad_x, scratch); });
+      for (size_t c = 0; c < width_; ++c) {
+        totals.weighted[c] += scratch.grad_weight[c];
+        totals.plain[c] += scratch.grad_bias[c];
+      }
+    }
+  }
+
+  void BackwardBand(Band band, GradientInputs inputs, void* grad_x, Scratch scratch) const {
     LineCoefficients<T> lines;
     Prepare(band, lines);
-    Buffer<T> x_buffer;
-    Buffer<T> grad_buffer;
-    Buffer<T> standard;
-    Buffer<T> dz;
-    const T* x = nullptr;
-    // Leaves w dz in dz.
-    const auto differentiate = [&](const Tile& tile, size_t column, bool first_pass) HWY_ATTR {
-      x = stage_.Read(inputs.x, tile, x_buffer.data());
-      Standardize(tile, x, lines, standard.data());
-      Weigh(tile, column, standard.data(), dz.data());
-      activator_.Backward(stage_.Read(inputs.grad, tile, grad_buffer.data()), dz.data(), dz.data(),
-                          tile.Size());
-      if (first_pass) {
-        ByColumn::AddGradientSums(tile, dz.data(), standard.data(), nullptr,
-                                  {totals.plain + column, totals.weighted + column});
-      }
-      ByColumn::Normalize(tile, dz.data(), nullptr, From(arrays_.weight, column), nullptr,
-                          dz.data());
-    };
-
     std::array<double, 2 * kMostLines> memory;
     const SumArrays sums = ZeroSumsAt(memory.data(), band.rows);
+    Buffer<T> x_buffer;
+    Buffer<T> buffer;
+    const T* x = nullptr;
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      differentiate(tile, column, true);
-      ByRow::AddGradientSums(tile, dz.data(), standard.data(), nullptr, sums);
+      T* dz = scratch.dz + column;
+      x = stage_.Read(inputs.x, tile, x_buffer.data());
+      Normalize(tile, column, x, lines, dz);
+      activator_.Backward(stage_.Read(inputs.grad, tile, buffer.data()), dz, dz, tile.Size(),
+                          stage_.Next(tile, inputs.x, inputs.grad, grad_x));
+      Accumulate(tile, column, x, lines, scratch, sums);
     });
     for (size_t r = 0; r < band.rows; ++r) {
       lines.Set(
@@ -149,10 +205,9 @@ class LayerNorm {
     }
 
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      if (!KeepsItsTile()) differentiate(tile, column, false);
-      T* dx = stage_.Open(grad_x, tile, dz.data());
-      ByRow::Differentiate(tile, dz.data(), x, lines.mean.data(), lines.scale.data(),
-                           lines.Feedbacks(), dx);
+      T* dx = stage_.Open(grad_x, tile, buffer.data());
+      ByRow::Differentiate(tile, scratch.dz + column, Reread(inputs.x, tile, x, x_buffer),
+                           lines.mean.data(), lines.scale.data(), lines.Feedbacks(), dx);
       stage_.Close(grad_x, tile, dx);
     });
   }
@@ -165,6 +220,8 @@ class LayerNorm {
   size_t width_;
   size_t band_rows_;
   size_t chunks_;
+  size_t padded_width_;
+  size_t chunk_doubles_;  // its sums, and then its Scratch
 };
 
 }  // namespace siluet::SILUET_TARGET

@@ -18,6 +18,12 @@ struct Spot {
     Storage<T>::Store({v}, tile + index, count);
   }
 
+  // The same place, a tile further on.
+  SILUET_INLINE void Prefetch(const T* tile) const {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    hwy::Prefetch(reinterpret_cast<const char*>(Address(tile + index, sizeof(Buffer<T>))));
+  }
+
   // Zero in the lanes past the tile.
   SILUET_INLINE Lanes<T> Trim(Lanes<T> v) const {
     if (count >= Storage<T>::kElements) return v;
@@ -118,6 +124,7 @@ struct Passes {
       auto plain = AsDoubles(Splat<V>(0));
       auto weighted = plain;
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
+        spot.Prefetch(x);
         const auto centred = AsDoubles(spot.Trim(Sub(spot.Load(x), centre)));
         for (size_t part = 0; part < centred.size(); ++part) {
           plain[part] = Add(plain[part], centred[part]);
@@ -132,7 +139,7 @@ struct Passes {
   static void AddGradientSums(const Tile& tile, const T* dz, const T* x, const T* means,
                               SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
-      const V mean = means != nullptr ? line.Coefficient(means) : Splat<V>(0);
+      const V mean = line.Coefficient(means);
       V plain = Splat<V>(0);
       V weighted = plain;
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
@@ -145,13 +152,12 @@ struct Passes {
     });
   }
 
-  // Null coefficients change nothing.
   static void Normalize(const Tile& tile, const T* x, const T* means, const T* scales,
                         const T* biases, T* z) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
-      const V mean = means != nullptr ? line.Coefficient(means) : Splat<V>(0);
-      const V scale = scales != nullptr ? line.Coefficient(scales) : Splat<V>(1);
-      const V bias = biases != nullptr ? line.Coefficient(biases) : Splat<V>(0);
+      const V mean = line.Coefficient(means);
+      const V scale = line.Coefficient(scales);
+      const V bias = line.Coefficient(biases);
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
         spot.Store(Normalized(spot.Load(x), mean, scale, bias), z);
       });
@@ -166,6 +172,8 @@ struct Passes {
       const Feedback<V> feedback{line.Coefficient(feedbacks.slope),
                                  line.Coefficient(feedbacks.offset)};
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
+        spot.Prefetch(dz);
+        spot.Prefetch(x);
         spot.Store(InputGradient(spot.Load(dz), spot.Load(x), mean, scale, feedback), grad_x);
       });
     });

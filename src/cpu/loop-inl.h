@@ -13,9 +13,11 @@ class Loop {
   static constexpr size_t kOutputs = kGated && kBackward ? 2 : 1;
   using Results = std::array<Parts, kOutputs>;
 
-  // Vectors that share one test of their range. More gain little on the portable target, or where
-  // each is already much work, and they would take long to compile.
-  static constexpr size_t kVectors = kGated || !HWY_NATIVE_FMA ? 2 : 4;
+  // Vectors that share one test of their range. Four take twice as long to compile, and gain little
+  // on the portable target, or in a gated unit that is bound by memory or short of registers.
+  static constexpr bool kWorthFour =
+      kGated ? HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 : HWY_NATIVE_FMA;
+  static constexpr size_t kVectors = kWorthFour ? 4 : 2;
   static constexpr size_t kUnroll = kVectors / Memory::kParts;
   static constexpr size_t kStep = Memory::kElements;
   static constexpr size_t kBlock = kUnroll * kStep;
@@ -46,7 +48,8 @@ class Loop {
         gating_(operands.limit, operands.up_offset),
         grad_(static_cast<const Stored*>(operands.grad)),
         x_(static_cast<const Stored*>(operands.x)),
-        up_(static_cast<const Stored*>(operands.up)) {
+        up_(static_cast<const Stored*>(operands.up)),
+        upcoming_(operands.upcoming) {
     out_.back() = static_cast<Stored*>(operands.grad_up);
     out_.front() = static_cast<Stored*>(operands.out);
   }
@@ -88,6 +91,7 @@ class Loop {
       }
       if (HWY_UNLIKELY(!hn::AllTrue(hn::DFromV<V>(), IsOrdinary(formula_, peak)))) break;
 
+      if (upcoming_[0] != 0) Prefetch(i);
       std::array<Results, kUnroll> results;
       SILUET_UNROLL
       for (size_t u = 0; u < kUnroll; ++u) results[u] = Apply(Ordinary{}, x[u], i + u * kStep);
@@ -111,10 +115,16 @@ class Loop {
     for (size_t o = 0; o < kOutputs; ++o) Memory::Store(results[o], out_[o] + i, count);
   }
 
+  SILUET_INLINE void Prefetch(size_t i) const {
+    for (size_t byte = 0; byte < kBlock * sizeof(Stored); byte += 64) {
+      for (const uintptr_t start : upcoming_) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        hwy::Prefetch(reinterpret_cast<const char*>(start + i * sizeof(Stored) + byte));
+      }
+    }
+  }
+
   SILUET_INLINE void Stream(const Results& results, size_t i) const {
-    Memory::Prefetch(x_ + i);
-    if constexpr (kBackward) Memory::Prefetch(grad_ + i);
-    if constexpr (kGated) Memory::Prefetch(up_ + i);
     for (size_t o = 0; o < kOutputs; ++o) Memory::Stream(results[o], out_[o] + i);
   }
 
@@ -123,6 +133,7 @@ class Loop {
   const Stored* grad_;
   const Stored* x_;
   const Stored* up_;
+  std::array<uintptr_t, 3> upcoming_;
   std::array<Stored*, kOutputs> out_;
 };
 

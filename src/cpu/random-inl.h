@@ -48,10 +48,10 @@ void RunDropout(const siluet_dropout& dropout, Direction direction, GradientInpu
     const T* y = stage.Read(inputs.x, tile, buffer.data());  // without an activation, the gradient
     if (!activator.IsIdentity()) {
       if (forward) {
-        activator.Forward(y, buffer.data(), tile.Size());
+        activator.Forward(y, buffer.data(), tile.Size(), stage.Next(tile, inputs.x, out, out));
       } else {
         activator.Backward(stage.Read(inputs.grad, tile, grad_buffer.data()), y, buffer.data(),
-                           tile.Size());
+                           tile.Size(), stage.Next(tile, inputs.x, inputs.grad, out));
       }
       y = buffer.data();
     }

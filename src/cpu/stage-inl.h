@@ -16,8 +16,9 @@ struct Tile {
   size_t rows;
   size_t columns;
   size_t row_stride;
+  size_t next;  // the offset of the tile that is likely to follow
 
-  static Tile Run(size_t offset, size_t count) { return {offset, 1, count, count}; }
+  static Tile Run(size_t offset, size_t count) { return {offset, 1, count, count, offset + count}; }
   size_t Size() const { return rows * columns; }
   bool IsDense() const { return rows == 1 || row_stride == columns; }
 };
@@ -55,6 +56,8 @@ void NarrowRun(const T* from, Stored* to, size_t count) {
   }
 }
 
+using Upcoming = decltype(Operands::upcoming);
+
 // Brings tiles of arrays of one dtype into T and back, without a copy where they already are.
 template <class T>
 class Stage {
@@ -74,6 +77,12 @@ class Stage {
     return *Read(array, Tile::Run(index, 1), &element);
   }
 
+  // The next tile of each array, for an activation to fetch while it computes.
+  Upcoming Next(const Tile& tile, const void* a, const void* b, const void* c) const {
+    const size_t bytes = tile.next * ElementSize(dtype_);
+    return {Address(a, bytes), Address(b, bytes), Address(c, bytes)};
+  }
+
   // Where to compute a tile of `array`, before Close.
   T* Open(void* array, const Tile& tile, T* buffer) const {
     return IsDirect(tile) ? static_cast<T*>(array) + tile.offset : buffer;
@@ -86,10 +95,10 @@ class Stage {
     });
   }
 
+  bool IsExact() const { return ElementSize(dtype_) == sizeof(T); }
+
  private:
-  bool IsDirect(const Tile& tile) const {
-    return ElementSize(dtype_) == sizeof(T) && tile.IsDense();
-  }
+  bool IsDirect(const Tile& tile) const { return IsExact() && tile.IsDense(); }
 
   template <class Convert>
   void ForEachRun(Tile tile, const Convert& convert) const {
@@ -103,7 +112,7 @@ class Stage {
         if (dtype_ == SILUET_FLOAT16) run.template operator()<hwy::float16_t>();
         if (dtype_ == SILUET_BFLOAT16) run.template operator()<hwy::bfloat16_t>();
       }
-      if (ElementSize(dtype_) == sizeof(T)) run.template operator()<T>();
+      if (IsExact()) run.template operator()<T>();
     }
   }
 
@@ -122,13 +131,14 @@ class Activator {
 
   bool IsIdentity() const { return is_identity_; }
 
-  void Forward(const T* x, T* out, size_t count) const {
+  void Forward(const T* x, T* out, size_t count, Upcoming upcoming) const {
     if (is_identity_ && x == out) return;
-    forward_({.parameter = parameter_, .x = x, .out = out}, 0, count);
+    forward_({.parameter = parameter_, .x = x, .out = out, .upcoming = upcoming}, 0, count);
   }
 
-  void Backward(const T* grad, const T* x, T* out, size_t count) const {
-    backward_({.parameter = parameter_, .grad = grad, .x = x, .out = out}, 0, count);
+  void Backward(const T* grad, const T* x, T* out, size_t count, Upcoming upcoming) const {
+    backward_({.parameter = parameter_, .grad = grad, .x = x, .out = out, .upcoming = upcoming}, 0,
+              count);
   }
 
  private:

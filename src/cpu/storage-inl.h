@@ -118,12 +118,6 @@ class Storage {
     }
   }
 
-  // A page ahead. With arithmetic between its loads, a loop keeps too few of them in flight.
-  static SILUET_INLINE void Prefetch(const Stored* from) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address may lie past the array
-    hwy::Prefetch(reinterpret_cast<const char*>(reinterpret_cast<uintptr_t>(from) + 4096));
-  }
-
   // Past the caches, to an address aligned to the vector.
   static SILUET_INLINE void Stream(const Parts& parts, Stored* to) {
     hn::Stream(Codec<Stored>::Pack(parts), D(), reinterpret_cast<Element*>(to));

@@ -38,6 +38,12 @@ class Backend {
                                        const Executor*) const = 0;
   virtual void BatchInputGradient(const siluet_norm&, GradientInputs, ParameterGradients,
                                   size_t count, void* grad_x, const Executor*) const = 0;
+  virtual void BatchBackward(const siluet_norm& norm, GradientInputs inputs,
+                             ParameterGradients gradients, void* grad_x,
+                             const Executor* executor) const {
+    BatchParameterGradients(norm, inputs, gradients, executor);
+    BatchInputGradient(norm, inputs, gradients, norm.batch * norm.spatial, grad_x, executor);
+  }
 
   virtual void Zero(void* data, size_t bytes, const Executor*) const = 0;
 

@@ -53,8 +53,7 @@ class NormCall {
     if (count_ == 0) return Zero(gradients);
     if (!IsBatch())
       return GroupBackend().GroupBackward(norm_, inputs, grad_x, gradients, executor_);
-    backend_.BatchParameterGradients(norm_, inputs, gradients, executor_);
-    backend_.BatchInputGradient(norm_, inputs, gradients, per_channel_, grad_x, executor_);
+    backend_.BatchBackward(norm_, inputs, gradients, grad_x, executor_);
   }
 
   NormCall& RequireBatch() {
@@ -181,8 +180,9 @@ class NormCall {
       Refuse("workspace is not aligned to 16 bytes");
     if (norm_.workspace != nullptr || count_ == 0) return;
     CpuBackendFor(executor_, "a norm without a workspace");
-    workspace_ = std::make_unique_for_overwrite<char[]>(WorkspaceSize());
-    norm_.workspace = workspace_.get();
+    constexpr size_t kCacheLine = 64;
+    workspace_ = std::make_unique_for_overwrite<char[]>(WorkspaceSize() + kCacheLine);
+    norm_.workspace = workspace_.get() + (0 - Address(workspace_.get(), 0)) % kCacheLine;
   }
 
   void ZeroStatistics() const {

@@ -1,6 +1,7 @@
 // The checked arguments of the elementwise and gated kernels.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 
@@ -23,6 +24,10 @@ struct Operands {
   void* grad_up = nullptr;
   double limit = 0;
   double up_offset = 0;
+
+  // If the first is set, element i of each is fetched into cache while element i is computed. With
+  // arithmetic between its loads, a loop would otherwise keep too few of them in flight.
+  std::array<uintptr_t, 3> upcoming{};
 };
 
 struct GatedOperands {
@@ -34,6 +39,11 @@ struct GatedOperands {
   siluet_output_matrix out;      // in backward, the gate's gradient
   siluet_output_matrix grad_up;  // backward only
 };
+
+// As a number, since it may lie past the array.
+inline uintptr_t Address(const void* array, size_t bytes) {
+  return reinterpret_cast<uintptr_t>(array) + bytes;
+}
 
 constexpr size_t ElementSize(siluet_dtype dtype) {
   return dtype == SILUET_FLOAT64 ? 8 : dtype == SILUET_FLOAT32 ? 4 : 2;

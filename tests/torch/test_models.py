@@ -2,6 +2,7 @@
 
 import copy
 import os
+import statistics
 
 import pytest
 import torch
@@ -87,8 +88,8 @@ def pretrained(kind, name):
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     except OSError as error:
         pytest.skip(f"{name} cannot be had: {error}")
-    text = "Self-normalizing networks keep the mean and the variance of their activations. " * 2
-    return model.eval(), tokenizer(text, return_tensors="pt").input_ids
+    tokens = tokenizer(statistics.__doc__, return_tensors="pt").input_ids
+    return model.eval(), tokens[0, : 16 * 16].view(16, 16)
 
 
 @pytest.mark.parametrize(
@@ -108,9 +109,10 @@ def test_language_models_give_the_same_logits(kind, name):
 
     assert 0 < distance(*both(torch.float32)) < 1e-4
     exact = both(torch.float64)[1]
-    ours, theirs = (distance(logits, exact) for logits in both(torch.bfloat16))
-    print(name, ours, theirs)
-    assert ours <= theirs
+    # Where both sides round once, which is nearer is chance: allow three standard errors.
+    ours, theirs = ([*map(distance, logits, exact)] for logits in both(torch.bfloat16))
+    excess = torch.tensor(ours) - torch.tensor(theirs)
+    assert excess.mean() <= 3 * excess.std() / len(excess) ** 0.5
 
 
 def test_lora_added_after_patching_trains_alike():

@@ -11,6 +11,7 @@ from siluet._catalog import ACTIVATIONS, choose
 from siluet._core import kernels
 from siluet.torch._runtime import (
     DTYPES,
+    Function,
     differentiate,
     has_kernel,
     laid_out_as,
@@ -70,7 +71,7 @@ def _forward(x: Tensor, activation: Activation) -> Tensor:
     return out
 
 
-class _Activate(torch.autograd.Function):
+class _Activate(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, activation: Activation) -> Tensor:
         ctx.save_for_backward(x)
@@ -93,7 +94,7 @@ def activate(x: Tensor, activation: Activation, inplace: bool = False) -> Tensor
     if not activation.has_kernel(x):
         y = activation.expression(source)
     elif x.requires_grad and torch.is_grad_enabled():
-        y = _Activate.apply(source, activation)
+        y = _Activate.run(source, activation)
     elif inplace and not x.requires_grad and x.is_contiguous():
         torch.autograd.graph.increment_version(x)
         launch(x, kernels.forward, activation.on(x), x, x, x.numel())

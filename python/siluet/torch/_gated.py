@@ -10,6 +10,7 @@ from siluet._catalog import checked_limit
 from siluet._core import kernels
 from siluet.torch._activation import Activation, named
 from siluet.torch._runtime import (
+    Function,
     differentiate,
     is_plain,
     launch,
@@ -19,16 +20,6 @@ from siluet.torch._runtime import (
 )
 
 __all__ = ["geglu", "glu", "reglu", "swiglu"]
-
-
-def _matrix(x: Tensor, order: tuple[int, ...] | None) -> tuple[Tensor, int, int]:
-    """x and its row and column strides; a copy only if its rows are not evenly spaced."""
-    if order:
-        x = x.permute(order)
-    if x.is_contiguous():
-        return x, x.size(-1) if x.dim() else 1, 1
-    rows = x.reshape(-1, x.size(-1))
-    return rows, *rows.stride()
 
 
 class Unit(NamedTuple):
@@ -51,10 +42,17 @@ class Unit(NamedTuple):
 
     def _launch(self, kernel: Any, *tensors: Tensor) -> None:
         out = tensors[-1]
-        order = None if out.is_contiguous() else out.dim_order()
-        matrices = [_matrix(tensor, order) for tensor in tensors]
-        width = matrices[-1][1]
-        options = self.limit, self.up_offset, out.numel() // max(width, 1), width
+        if all(map(Tensor.is_contiguous, tensors)):
+            rows, width = 1, out.numel()
+            matrices = [(tensor, width, 1) for tensor in tensors]
+        else:
+            order = sorted(range(out.dim()), key=lambda d: (out.size(d) > 1, -out.stride(d)))
+            width = out.size(order[-1])
+            rows = out.numel() // width
+            # A copy only if the rows, in the output's order, are not evenly spaced.
+            views = [tensor.permute(order).reshape(rows, width) for tensor in tensors]
+            matrices = [(view, *view.stride()) for view in views]
+        options = self.limit, self.up_offset, rows, width
         launch(out, kernel, self.activation.on(out), options, *matrices)
 
     def forward(self, gate: Tensor, up: Tensor) -> Tensor:
@@ -70,7 +68,7 @@ class Unit(NamedTuple):
     def apply(self, gate: Tensor, up: Tensor) -> Tensor:
         if not self.has_kernel(gate, up):
             return self.expression(gate, up)
-        return _Gated.apply(gate, up, self) if records(gate, up) else self.forward(gate, up)
+        return _Gated.run(gate, up, self) if records(gate, up) else self.forward(gate, up)
 
     def project(self, gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         """F.linear of the unit. The weight's gradient recomputes the product, which is not kept."""
@@ -80,10 +78,10 @@ class Unit(NamedTuple):
             if gate.dtype != torch.get_autocast_dtype(gate.device.type):
                 return F.linear(self.apply(gate, up), weight, bias)
             weight, bias = weight.to(gate.dtype), None if bias is None else bias.to(gate.dtype)
-        return _GatedProjection.apply(gate, up, weight, bias, self)
+        return _GatedProjection.run(gate, up, weight, bias, self)
 
 
-class _Gated(torch.autograd.Function):
+class _Gated(Function):
     @staticmethod
     def forward(ctx: Any, gate: Tensor, up: Tensor, unit: Unit) -> Tensor:
         ctx.save_for_backward(gate, up)
@@ -97,7 +95,7 @@ class _Gated(torch.autograd.Function):
         return *ctx.unit.backward(grad, *ctx.saved_tensors), None
 
 
-class _GatedProjection(torch.autograd.Function):
+class _GatedProjection(Function):
     @staticmethod
     def forward(
         ctx: Any, gate: Tensor, up: Tensor, weight: Tensor, bias: Tensor | None, unit: Unit

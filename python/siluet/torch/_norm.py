@@ -14,6 +14,7 @@ from torch import Tensor
 from siluet._core import kernels
 from siluet.torch._activation import Activation, activate, named
 from siluet.torch._runtime import (
+    Function,
     differentiate,
     is_plain,
     laid_out_as,
@@ -71,7 +72,7 @@ def _forward(
     return out, mean, variance
 
 
-class _Normalize(torch.autograd.Function):
+class _Normalize(Function):
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Maybe, bias: Maybe, plan: _Plan, running: Sequence[Any]
@@ -124,35 +125,38 @@ def _is_channels_last(x: Tensor) -> bool:
 
 def _fit(x: Tensor, shape: tuple[int, ...], *arrays: Maybe) -> bool:
     """Whether the arrays are what PyTorch accepts beside x, and are all of one type."""
-    given = [array for array in arrays if array is not None]
-    return x.numel() > 0 and all(
-        is_plain(array)
-        and array.shape == shape
-        and array.device == x.device
-        and array.dtype is given[0].dtype
-        and array.dtype in (x.dtype, _parameter_type(x))
-        for array in given
-    )
+    device, allowed = x.get_device(), (x.dtype, _parameter_type(x))
+    for array in arrays:
+        if array is None:
+            continue
+        if not (is_plain(array) and array.dtype in allowed):
+            return False
+        if array.shape != shape or array.get_device() != device:
+            return False
+        allowed = (array.dtype, array.dtype)
+    return x.numel() > 0
+
+
+def _widened(array: Maybe, dtype: torch.dtype) -> Maybe:
+    if array is None or (array.dtype is dtype and array.is_contiguous()):
+        return array
+    return array.to(dtype).contiguous()
 
 
 def _run(
-    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Maybe] = (None, None)
+    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any] = (None, None)
 ) -> Tensor:
     dtype = _parameter_type(x)
-    weight, bias, *widened = (
-        array
-        if array is None or (array.dtype is dtype and array.is_contiguous())
-        else array.to(dtype).contiguous()
-        for array in (weight, bias, *running)
-    )
-    x = _arranged(x, plan.shape[3])
+    x, weight, bias = _arranged(x, plan.shape[3]), _widened(weight, dtype), _widened(bias, dtype)
+    widened = _widened(running[0], dtype), _widened(running[1], dtype)
     if records(x, weight, bias):
-        out = _Normalize.apply(x, weight, bias, plan, widened)
+        out = _Normalize.run(x, weight, bias, plan, widened)
     else:
         out = _forward(plan, x, weight, bias, widened)[0]
-    for kept, updated in zip(running, widened, strict=True):
-        if plan.measures and kept is not None and updated is not None and kept is not updated:
-            kept.copy_(updated)
+    if plan.measures:
+        for kept, updated in zip(running, widened, strict=True):
+            if kept is not updated:
+                kept.copy_(updated)
     return out
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from siluet._core import kernels
 from siluet.torch._activation import Activation, activate, named
 from siluet.torch._runtime import (
+    Function,
     differentiate,
     laid_out_as,
     launch,
@@ -46,13 +47,13 @@ class Dropping(NamedTuple):
             # Drawn on the device, so that each replay of a CUDA graph draws again.
             seed = x.new_empty(1, dtype=torch.int64).random_()
             if records(x):
-                y = _Drop.apply(source, seed, self)
+                y = _Drop.run(source, seed, self)
             else:
                 y = self.run(kernels.dropout_forward, seed, new_like(x), x)
         return x.copy_(y) if inplace else y
 
 
-class _Drop(torch.autograd.Function):
+class _Drop(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, seed: Tensor, dropping: Dropping) -> Tensor:
         out = dropping.run(kernels.dropout_forward, seed, new_like(x), x)

@@ -48,7 +48,7 @@ def has_kernel(x: Any) -> bool:
 
 
 def records(*tensors: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
 
 
 def launch(x: Tensor, kernel: Callable[..., Any], *arguments: Any) -> Any:
@@ -76,6 +76,15 @@ def laid_out_as(model: Tensor, x: Tensor) -> Tensor:
     if x.stride() == model.stride() or (x.is_contiguous() and model.is_contiguous()):
         return x
     return new_like(model).copy_(x)
+
+
+class Function(torch.autograd.Function):
+    """Used only in eager mode, so `run` can skip what `apply` does for torch.func."""
+
+    run: Callable[..., Tensor]
+
+    def __init_subclass__(cls) -> None:
+        cls.run = super(torch.autograd.Function, cls).apply
 
 
 def needs_expression(grad: Tensor) -> bool:

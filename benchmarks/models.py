@@ -1,0 +1,137 @@
+"""Whole models on two threads, patched beside unpatched.
+
+models.py [--no-page-faults]
+"""
+
+import copy
+import multiprocessing
+import os
+import re
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+import siluet.torch as st
+from timing import Call, interleaved, print_table
+from workloads import LAYOUTS, classifier_step, remove_page_faults, training_step
+
+os.environ["YOLO_OFFLINE"] = "true"
+
+
+def efficientnet() -> Any:
+    from torchvision.models import efficientnet_b0
+
+    return efficientnet_b0()
+
+
+def yolo() -> Any:
+    from ultralytics.cfg import get_cfg
+    from ultralytics.nn.tasks import DetectionModel
+
+    model = DetectionModel("yolo11n.yaml", verbose=False)
+    model.args = get_cfg()
+    return model
+
+
+def detector_step(model: Any, images: torch.Tensor) -> Call:
+    boxes = torch.tensor([[0.5, 0.5, 0.3, 0.4]]).repeat(len(images), 1)
+    batch = {
+        "img": images,
+        "batch_idx": torch.arange(len(images)),
+        "cls": boxes[:, :1] * 0,
+        "bboxes": boxes,
+    }
+    return training_step(model, lambda: model(batch)[0].sum())
+
+
+VISION: dict[str, tuple[Callable[[], Any], Callable[..., Call], tuple[int, ...]]] = {
+    "EfficientNet-B0, batch 16": (efficientnet, classifier_step, (16, 3, 224, 224)),
+    "YOLO11n, batch 4": (yolo, detector_step, (4, 3, 640, 640)),
+}
+
+
+def ratio(model: Any, make_call: Callable[[Any], Call], rounds: int) -> list[str]:
+    calls = {"patched": make_call(st.patch(copy.deepcopy(model))), "plain": make_call(model)}
+    ours, theirs = interleaved(calls, rounds).values()
+    return [f"{ours * 1e3:.4g}", f"{theirs / ours:.2f}×"]
+
+
+def inference(model: Any, *inputs: Any) -> Call:
+    return torch.inference_mode()(partial(model.eval(), *inputs))
+
+
+def speed_rows() -> Iterator[list[str]]:
+    for name, (make, step, shape) in VISION.items():
+        for label, layout in LAYOUTS.items():
+            model, images = (
+                make().to(memory_format=layout),
+                torch.rand(shape).to(memory_format=layout),
+            )
+            yield [f"{name}, training, {label}", *ratio(model, partial(step, images=images), 7)]
+            label = f"{name.partition(',')[0]}, inference on one image, {label}"
+            yield [label, *ratio(model, lambda m, image=images[:1]: inference(m, image), 21)]  # type: ignore[misc]
+
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9}
+    llama = LlamaForCausalLM(LlamaConfig(num_hidden_layers=30, num_key_value_heads=3, **sizes))
+    token = torch.ones(1, 1, dtype=torch.int64)
+    yield [
+        "LLaMA of SmolLM2-135M's shape, one token",
+        *ratio(llama, lambda m: inference(m, token), 41),
+    ]
+
+    x = torch.randn(64)
+    ours, theirs = interleaved({f: partial(f, x) for f in (st.silu, F.silu)}, 201).values()
+    yield ["`silu` on 64 elements", f"{ours * 1e3:.4f}", f"{theirs / ours:.2f}×"]
+
+
+def mebibytes(name: str, patched: bool) -> tuple[float, float]:
+    """What one step saves for backward, and the peak resident size of a process that runs it."""
+    make, step, shape = VISION[name]
+    model = (st.patch(make()) if patched else make()).to(memory_format=torch.channels_last)
+    call = step(model, torch.rand(shape).to(memory_format=torch.channels_last))
+    saved = {}
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        call()
+    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return sum(saved.values()) / 2**20, int(peak[0]) / 2**10
+
+
+def memory_rows() -> Iterator[list[str]]:
+    for name in VISION:
+        with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
+            ours, theirs = pool.map(partial(mebibytes, name), (True, False), chunksize=1)
+        yield [
+            name,
+            *(f"{a:.0f} of {b:.0f} ({a / b:.2f}×)" for a, b in zip(ours, theirs, strict=True)),
+        ]
+
+
+def main() -> None:
+    torch.set_num_threads(2)
+    if "--no-page-faults" in sys.argv:
+        remove_page_faults()
+    else:
+        print_table(
+            "MiB, patched of unpatched", ["", "Saved for backward", "Peak resident"], memory_rows()
+        )
+    print_table(
+        "Patched ms, and the unpatched time as a multiple of that",
+        ["", "Patched", "Unpatched"],
+        speed_rows(),
+    )
+
+
+if __name__ == "__main__":
+    main()
