@@ -16,3 +16,4 @@ endfunction()
 
 add_example(silu_c silu.c "-1.28 -0.2785")
 add_example(silu_cpp silu.cc "-1.28 -0.2785 -0.0003")
+add_example(conv_block conv_block.cc "folding changes nothing")

@@ -9,6 +9,7 @@ add_executable(siluet_tests
   cpp/accuracy_test.cc
   cpp/api_test.cc
   cpp/environment_test.cc
+  cpp/fused_test.cc
   cpp/loop_test.cc
   cpp/threads_test.cc)
 target_include_directories(siluet_tests PRIVATE .)

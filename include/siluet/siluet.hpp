@@ -49,6 +49,9 @@ using Input = std::span<const std::ranges::range_value_t<Out>>;
 
 namespace detail {
 
+template <class Out>
+inline constexpr siluet_dtype dtype_in = dtype_of<std::ranges::range_value_t<Out>>;
+
 inline void check(siluet_status status) {
   if (status == SILUET_INVALID_ARGUMENT) throw std::invalid_argument(siluet_last_error());
   if (status != SILUET_OK) throw std::runtime_error(siluet_last_error());
@@ -85,8 +88,8 @@ struct Activation {
 template <Output Out>
 void forward(Activation f, Input<Out> x, Out&& out, const Executor* executor = nullptr) {
   detail::check_size("out", std::size(out), x.size());
-  detail::check(siluet_forward(f.kind, f.parameter, dtype_of<std::ranges::range_value_t<Out>>,
-                               x.data(), std::data(out), x.size(), executor));
+  detail::check(siluet_forward(f.kind, f.parameter, detail::dtype_in<Out>, x.data(), std::data(out),
+                               x.size(), executor));
 }
 
 // out[i] = grad[i] * f'(x[i]). `out` may be `grad` or `x`.
@@ -95,8 +98,8 @@ void backward(Activation f, Input<Out> grad, Input<Out> x, Out&& out,
               const Executor* executor = nullptr) {
   detail::check_size("grad", grad.size(), x.size());
   detail::check_size("out", std::size(out), x.size());
-  detail::check(siluet_backward(f.kind, f.parameter, dtype_of<std::ranges::range_value_t<Out>>,
-                                grad.data(), x.data(), std::data(out), x.size(), executor));
+  detail::check(siluet_backward(f.kind, f.parameter, detail::dtype_in<Out>, grad.data(), x.data(),
+                                std::data(out), x.size(), executor));
 }
 
 // silu(x, out), silu_backward(grad, x, out), swish(x, out, beta), and so on down the list.
