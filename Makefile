@@ -11,7 +11,7 @@ CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 
-.PHONY: demo test lint format generate sweep bench gpu-check build module clean
+.PHONY: demo test lint format generate sweep bench cuda gpu-check build module clean
 
 demo: module
 	$(BIN)/python -m siluet demo
@@ -44,6 +44,12 @@ bench: module .venv/bench.stamp
 	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja
 	$(BIN)/cmake --build build/benchmarks
 	LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python benchmarks/elementwise.py
+
+# Compiles the CUDA back end and reads its machine code. Needs nvcc, but no GPU.
+cuda: .venv/build.stamp .venv/cuda.stamp
+	$(BIN)/cmake -S . -B build/cuda -G Ninja -DSILUET_CUDA=ON
+	$(BIN)/cmake --build build/cuda --target siluet_cuda
+	$(BIN)/python tools/check_disassembly.py build/cuda/src/cuda/CMakeFiles/siluet_cuda.dir/*.cu.o
 
 # Uses the machine's own Python, PyTorch and CMake. HIGHWAY may name an installed or a source tree.
 gpu-check:

@@ -45,7 +45,7 @@ class Loop {
  private:
   SILUET_INLINE explicit Loop(const Operands& operands)
       : formula_(MakeFormula<Formula>(operands.parameter)),
-        gating_(operands.limit, operands.up_offset),
+        clamps_(operands.limit, operands.up_offset),
         grad_(static_cast<const Stored*>(operands.grad)),
         x_(static_cast<const Stored*>(operands.x)),
         up_(static_cast<const Stored*>(operands.up)),
@@ -62,15 +62,25 @@ class Loop {
   SILUET_INLINE Results Apply(auto range, const Parts& x, size_t i, size_t count = kStep) const {
     const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : x;
     const Parts up = kGated ? Memory::Load(up_ + i, count) : x;
+    const bool clamped = kGated && clamps_.Any();
+    Parts gate = x;
+    Parts factor = up;
+    if (clamped) {
+      for (V& part : gate) part = clamps_.Gate(part);
+      for (V& part : factor) part = clamps_.Up(part);
+    }
+
     Results results;
     SILUET_UNROLL
     for (size_t p = 0; p < x.size(); ++p) {
       if constexpr (kGated && kBackward) {
-        const V gate = gating_.Gate(x[p]);
-        results[0][p] = gating_.GateGradient(grad[p], SlopeOf(formula_, range, gate), x[p], up[p]);
-        results[1][p] = gating_.UpGradient(grad[p], ValueOf(formula_, range, gate), up[p]);
+        auto gradients = DifferentiateGated(grad[p], ValueOf(formula_, range, gate[p]),
+                                            SlopeOf(formula_, range, gate[p]), factor[p]);
+        if (clamped) gradients = clamps_.Pass(gradients, x[p], up[p]);
+        results[0][p] = gradients.gate;
+        results[1][p] = gradients.up;
       } else if constexpr (kGated) {
-        results[0][p] = gating_.Output(ValueOf(formula_, range, gating_.Gate(x[p])), up[p]);
+        results[0][p] = Mul(ValueOf(formula_, range, gate[p]), factor[p]);
       } else if constexpr (kBackward) {
         results[0][p] = Mul(grad[p], SlopeOf(formula_, range, x[p]));
       } else {
@@ -129,7 +139,7 @@ class Loop {
   }
 
   Formula formula_;
-  Gating<V> gating_;
+  Clamps<V> clamps_;
   const Stored* grad_;
   const Stored* x_;
   const Stored* up_;

@@ -18,8 +18,8 @@ struct GradientSource {
     const auto channel =
         walk.ByLane(block, thread, [&](size_t c) { return CoefficientsOf<V>(arrays, c); });
     const auto load = [&](const auto& at) {
-      return std::array{P::Load(inputs.x, walk.Offset(block, at), at.Count()),
-                        P::Load(inputs.grad, walk.Offset(block, at), at.Count())};
+      return std::array{P::Load(inputs.x, walk.Offset(block, at), at.Here()),
+                        P::Load(inputs.grad, walk.Offset(block, at), at.Here())};
     };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const auto& packs) {
       const auto x = P::Widen(packs[0]);
@@ -80,7 +80,7 @@ struct InputGradientBody {
                            return InputGradient(dz[i], x[i], channel[i].mean, channel[i].scale,
                                                 feedback[i]);
                          });
-                         P::Store(dx, grad_x, walk.Offset(block, at), at.Count());
+                         P::Store(dx, grad_x, walk.Offset(block, at), at.Here());
                        });
   }
 
@@ -96,7 +96,7 @@ struct InputGradientBody {
 void DeviceBackend::BatchParameterGradients(const siluet_norm& norm, GradientInputs inputs,
                                             ParameterGradients gradients,
                                             const Executor* executor) const {
-  WithWalk(norm, [&]<class P>(P, const auto& walk) {
+  WithWalk(norm, ArePackAligned(inputs.grad, inputs.x), [&]<class P>(P, const auto& walk) {
     ReduceByChannel(norm, walk, GradientTerms<P>{{norm, inputs}},
                     SetParameterGradients{NormArrays<float>(norm), gradients}, executor->context);
   });
@@ -105,11 +105,12 @@ void DeviceBackend::BatchParameterGradients(const siluet_norm& norm, GradientInp
 void DeviceBackend::BatchInputGradient(const siluet_norm& norm, GradientInputs inputs,
                                        ParameterGradients sums, size_t count, void* grad_x,
                                        const Executor* executor) const {
-  WithWalk(norm, [&]<class P, class Walk>(P, const Walk& walk) {
-    const InputGradientBody<P, Walk> body{
-        {norm, inputs}, walk, sums, PerValue<float>(count), grad_x};
-    Launch<Form::kIndependent>(executor->context, walk.Blocks(), body);
-  });
+  WithWalk(norm, ArePackAligned(inputs.grad, inputs.x, grad_x),
+           [&]<class P, class Walk>(P, const Walk& walk) {
+             const InputGradientBody<P, Walk> body{
+                 {norm, inputs}, walk, sums, PerValue<float>(count), grad_x};
+             Launch<Form::kIndependent>(executor->context, walk.Blocks(), body);
+           });
 }
 
 }  // namespace siluet::cuda

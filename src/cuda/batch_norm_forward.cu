@@ -28,7 +28,7 @@ struct MomentTerms {
     float full_packs = 0;
     unsigned short_count = 0;
     const auto load = [&](const auto& at) {
-      return P::Load(centres.x, walk.Offset(block, at), at.Count());
+      return P::Load(centres.x, walk.Offset(block, at), at.Here());
     };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const Pack& pack) {
       const auto x = P::Widen(pack);
@@ -38,10 +38,10 @@ struct MomentTerms {
         mean[i] = fmaf(step, share, mean[i]);
         squares[i] = fmaf(step, value - mean[i], squares[i]);
       };
-      const bool full = at.Count() == P::kLanes;
+      const bool full = at.Here().count == P::kLanes;
       packs += 1;
       full_packs += full ? 1 : 0;
-      if (!full) short_count = at.Count();
+      if (!full) short_count = at.Here().count;
       if (short_count == 0) {
         const float share = HardwareReciprocal(packs);
         SILUET_UNROLL
@@ -49,7 +49,7 @@ struct MomentTerms {
       } else {
         SILUET_UNROLL
         for (unsigned i = 0; i < P::kLanes; ++i) {
-          if (i < at.Count()) add(i, HardwareReciprocal(i < short_count ? packs : full_packs));
+          if (i < at.Here().count) add(i, HardwareReciprocal(i < short_count ? packs : full_packs));
         }
       }
     });
@@ -89,13 +89,11 @@ struct ApplyBody {
   SILUET_INLINE void operator()(unsigned block, unsigned thread) const {
     const auto channel = walk.ByLane(
         block, thread, [&](size_t c) { return CoefficientsOf<typename P::V>(arrays, c); });
-    const auto load = [&](const auto& at) {
-      return P::Load(x, walk.Offset(block, at), at.Count());
-    };
+    const auto load = [&](const auto& at) { return P::Load(x, walk.Offset(block, at), at.Here()); };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const Pack& pack) {
       const auto values = P::Widen(pack);
       const auto z = P::Each([&](unsigned i) { return channel[i].Normalize(values[i]); });
-      P::Store(activation(z).value, out, walk.Offset(block, at), at.Count());
+      P::Store(activation(z).value, out, walk.Offset(block, at), at.Here());
     });
   }
 
@@ -110,12 +108,12 @@ struct ApplyBody {
 
 size_t DeviceBackend::NormWorkspace(const siluet_norm& norm) const {
   return sizeof(Sums) * norm.channels *
-         WithWalk(norm, [](auto, const auto& walk) { return walk.PartialsPerChannel(); });
+         WithWalk(norm, true, [](auto, const auto& walk) { return walk.PartialsPerChannel(); });
 }
 
 void DeviceBackend::BatchStatistics(const siluet_norm& norm, const void* x,
                                     const Executor* executor) const {
-  WithWalk(norm, [&]<class P>(P, const auto& walk) {
+  WithWalk(norm, ArePackAligned(x), [&]<class P>(P, const auto& walk) {
     const Centres<P> centres{x, norm.channels_last ? 1 : norm.spatial};
     const SetStatistics<P> conclude{NormArrays<float>(norm), centres, norm.batch * norm.spatial};
     ReduceByChannel(norm, walk, MomentTerms<P>{centres}, conclude, executor->context);
@@ -130,7 +128,7 @@ void DeviceBackend::UpdateRunning(const siluet_norm& norm, size_t count,
 
 void DeviceBackend::BatchApply(const siluet_norm& norm, const void* x, void* out,
                                const Executor* executor) const {
-  WithWalk(norm, [&]<class P, class Walk>(P, const Walk& walk) {
+  WithWalk(norm, ArePackAligned(x, out), [&]<class P, class Walk>(P, const Walk& walk) {
     const ApplyBody<P, Walk> body{
         {norm.activation, norm.parameter}, walk, NormArrays<float>(norm), x, out};
     Launch<Form::kIndependent>(executor->context, walk.Blocks(), body);

@@ -17,8 +17,8 @@ class PlaneWalk {
     return !norm.channels_last && norm.spatial >= (norm.spatial % P::kLanes == 0 ? 64 : 2048);
   }
 
-  explicit PlaneWalk(const siluet_norm& norm)
-      : planes_(norm.batch, norm.spatial,
+  PlaneWalk(const siluet_norm& norm, bool aligned)
+      : planes_(norm.batch, norm.spatial, aligned && norm.spatial % P::kLanes == 0,
                 DivideRoundingUp(Tune("PGRID", 2) * kFullGrid, norm.channels), Tune("PMIN", 4),
                 size_t{1} << 22),
         channels_(norm.channels),
@@ -69,10 +69,11 @@ class ColumnWalk {
  public:
   static constexpr Form kReduction = Form::kColumnSums;
 
-  explicit ColumnWalk(const siluet_norm& norm)
+  ColumnWalk(const siluet_norm& norm, bool aligned)
       : repeat_(norm.channels_last ? 1 : norm.spatial),
         width_(norm.channels * repeat_),
-        rows_(norm.batch * norm.spatial / repeat_) {
+        rows_(norm.batch * norm.spatial / repeat_),
+        aligned_(aligned && width_ % P::kLanes == 0) {
     const size_t packs = DivideRoundingUp(width_, P::kLanes);
     strips_ = DivideRoundingUp(packs, kBlockThreads / P::kLanes);
     // Strips meet at the ends of 32-byte sectors.
@@ -88,16 +89,21 @@ class ColumnWalk {
   size_t PartialsPerChannel() const { return parts_ * repeat_; }
   SILUET_INLINE unsigned Across() const { return across_; }
 
-  SILUET_INLINE LineCursor Start(unsigned block, unsigned thread) const {
+  SILUET_INLINE LineCursor<P::kLanes> Start(unsigned block, unsigned thread) const {
     const size_t column = FirstColumn(block, thread);
     if (column >= width_ || thread >= across_ * down_) return {};
     const size_t first = block / strips_ * part_rows_;
-    const size_t end = rows_ - first < part_rows_ ? rows_ : first + part_rows_;
+    const size_t rows = rows_ - first < part_rows_ ? rows_ - first : part_rows_;
     const size_t columns = width_ - column < P::kLanes ? width_ - column : P::kLanes;
-    return {(first + thread / across_) * width_ + column, end * width_, down_ * width_,
-            static_cast<unsigned>(columns)};
+    const unsigned row = thread / across_;
+    return {(first + row) * width_ + column,
+            down_ * width_,
+            static_cast<int>((rows - row) * P::kLanes),
+            static_cast<int>(down_ * P::kLanes),
+            static_cast<int>(columns),
+            aligned_};
   }
-  SILUET_INLINE size_t Offset(unsigned /*block*/, const LineCursor& at) const { return at.offset; }
+  SILUET_INLINE size_t Offset(unsigned /*block*/, const auto& at) const { return at.offset; }
 
   SILUET_INLINE auto ByLane(unsigned block, unsigned thread, const auto& of) const {
     const size_t first = FirstColumn(block, thread);
@@ -121,6 +127,7 @@ class ColumnWalk {
   size_t repeat_;
   size_t width_;
   size_t rows_;
+  bool aligned_;
   size_t part_rows_;
   size_t parts_;
   unsigned strips_;
@@ -128,12 +135,12 @@ class ColumnWalk {
   unsigned down_;
 };
 
-// Calls use(P(), walk) with the walk that suits the norm.
+// Calls use(P(), walk) with the walk that suits the norm. Alignment changes no sum's order.
 template <class Use>
-auto WithWalk(const siluet_norm& norm, const Use& use) {
+auto WithWalk(const siluet_norm& norm, bool aligned, const Use& use) {
   return WithPacks(norm.dtype, [&]<class P>(P packs) {
-    return PlaneWalk<P>::Serves(norm) ? use(packs, PlaneWalk<P>(norm))
-                                      : use(packs, ColumnWalk<P>(norm));
+    return PlaneWalk<P>::Serves(norm) ? use(packs, PlaneWalk<P>(norm, aligned))
+                                      : use(packs, ColumnWalk<P>(norm, aligned));
   });
 }
 

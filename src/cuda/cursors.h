@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "cuda/vocabulary.h"
+#include "cuda/packs.h"
 #include "runtime/operands.h"
 
 namespace siluet::cuda {
@@ -11,16 +11,25 @@ namespace siluet::cuda {
 // Blocks that keep the largest chips busy. Fixed, so that sums keep their order on any device.
 inline constexpr size_t kFullGrid = 2048;
 
-// At offset, offset + step, and so on up to end; each of at most `most` elements.
+// At offset, offset + step, and so on. What is left is kept in 32 bits, to save instructions.
+template <unsigned kLanes>
 struct LineCursor {
-  SILUET_INLINE bool Done() const { return offset >= end; }
-  SILUET_INLINE void Advance() { offset += step; }
-  SILUET_INLINE unsigned Count() const { return end - offset < most ? end - offset : most; }
+  SILUET_INLINE bool Done() const { return left <= 0; }
+  SILUET_INLINE void Advance() {
+    offset += step;
+    left -= used_per_step;
+  }
+  SILUET_INLINE Extent Here() const {
+    const unsigned count = left < most ? left : most;
+    return {count, aligned && count == kLanes};
+  }
 
   size_t offset;
-  size_t end;
   size_t step;
-  unsigned most;
+  int left;
+  int used_per_step;
+  int most;
+  bool aligned;
 };
 
 // Shares out the packs of a matrix, row after row, with consecutive packs to consecutive threads.
@@ -37,8 +46,9 @@ class MatrixWalk {
       column -= walk->padded_width_;
       ++row;
     }
-    SILUET_INLINE unsigned Count() const {
-      return column + kLanes <= walk->width_ ? kLanes : walk->width_ % kLanes;
+    SILUET_INLINE Extent Here() const {
+      const bool full = column + kLanes <= walk->width_;
+      return {full ? kLanes : static_cast<unsigned>(walk->width_ % kLanes), full && walk->aligned_};
     }
 
     const MatrixWalk* walk;
@@ -48,8 +58,10 @@ class MatrixWalk {
   };
 
   // A thread takes from `fewest_steps` to `most_steps` packs: as many as leave `blocks` blocks.
-  MatrixWalk(size_t rows, size_t width, size_t blocks, size_t fewest_steps, size_t most_steps)
-      : width_(width),
+  MatrixWalk(size_t rows, size_t width, bool aligned, size_t blocks, size_t fewest_steps,
+             size_t most_steps)
+      : aligned_(aligned),
+        width_(width),
         padded_width_(DivideRoundingUp(width, kLanes) * kLanes),
         packs_(rows * padded_width_ / kLanes),
         block_packs_(kBlockThreads * std::clamp(DivideRoundingUp(packs_, blocks * kBlockThreads),
@@ -68,6 +80,7 @@ class MatrixWalk {
   }
 
  private:
+  bool aligned_;  // every row of every array begins a pack
   size_t width_;
   size_t padded_width_;
   size_t packs_;
@@ -82,19 +95,22 @@ class FlatWalk {
   static constexpr size_t kStep = size_t{kBlockThreads} * kLanes;
 
  public:
-  FlatWalk(size_t count, size_t most_steps)
-      : count_(count),
+  FlatWalk(size_t count, bool aligned, size_t most_steps)
+      : aligned_(aligned),
+        count_(count),
         block_elements_(kStep * std::min(DivideRoundingUp(count, kFullGrid * kStep), most_steps)) {}
 
   size_t Blocks() const { return DivideRoundingUp(count_, block_elements_); }
 
-  SILUET_INLINE LineCursor Start(size_t block, unsigned thread) const {
+  SILUET_INLINE LineCursor<kLanes> Start(size_t block, unsigned thread) const {
     const size_t first = block * block_elements_;
-    const size_t end = count_ - first < block_elements_ ? count_ : first + block_elements_;
-    return {first + size_t{thread} * kLanes, end, kStep, kLanes};
+    const size_t elements = count_ - first < block_elements_ ? count_ - first : block_elements_;
+    const unsigned skipped = thread * kLanes;
+    return {first + skipped, kStep, static_cast<int>(elements - skipped), kStep, kLanes, aligned_};
   }
 
  private:
+  bool aligned_;
   size_t count_;
   size_t block_elements_;
 };

@@ -34,6 +34,14 @@ SILUET_INLINE float HardwareExp2(float x) {
   return result;
 }
 
+// A plain assignment may be merged with the narrow path's stores, and so split.
+SILUET_INLINE void StoreWide(const Pack& pack, void* to) {
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(__cvta_generic_to_global(to)), "r"(pack.words[0]), "r"(pack.words[1]),
+                 "r"(pack.words[2]), "r"(pack.words[3]));
+}
+
 template <siluet_dtype kDtype>
 SILUET_INLINE std::array<float, 2> WidenHalves(uint32_t word) {
   if constexpr (kDtype == SILUET_BFLOAT16) {

@@ -50,16 +50,16 @@ struct ElementwiseBody {
   static constexpr bool kBackward = kDirection == Direction::kBackward;
 
   SILUET_INLINE void operator()(unsigned block, unsigned thread) const {
-    const auto load = [&](const LineCursor& at) {
-      return std::array{P::Load(inputs.x, at.offset, at.Count()),
-                        kBackward ? P::Load(inputs.grad, at.offset, at.Count()) : Pack{}};
+    const auto load = [&](const auto& at) {
+      return std::array{P::Load(inputs.x, at.offset, at.Here()),
+                        kBackward ? P::Load(inputs.grad, at.offset, at.Here()) : Pack{}};
     };
-    Traverse(walk.Start(block, thread), load, [&](const LineCursor& at, const auto& packs) {
+    Traverse(walk.Start(block, thread), load, [&](const auto& at, const auto& packs) {
       const auto f = activation(P::Widen(packs[0]));
       const auto grad = P::Widen(packs[1]);
       const auto y =
           P::Each([&](unsigned i) { return kBackward ? Mul(grad[i], f.slope[i]) : f.value[i]; });
-      P::Store(dropout.Apply(kDirection, at.offset, y), out, at.offset, at.Count());
+      P::Store(dropout.Apply(kDirection, at.offset, y), out, at.offset, at.Here());
     });
   }
 
@@ -74,7 +74,8 @@ template <class P, class Dropout>
 void LaunchElementwise(const AnyActivation<P>& activation, const Dropout& dropout,
                        Direction direction, GradientInputs inputs, void* out, size_t count,
                        void* stream) {
-  const FlatWalk<P::kLanes> walk(count, Tune("FLAT", 4));
+  const FlatWalk<P::kLanes> walk(count, ArePackAligned(inputs.grad, inputs.x, out),
+                                 Tune("FLAT", 4));
   if (direction == Direction::kForward) {
     using Body = ElementwiseBody<P, Direction::kForward, Dropout>;
     Launch<Form::kIndependent>(stream, walk.Blocks(), Body{activation, dropout, walk, inputs, out});

@@ -14,19 +14,29 @@ struct GatedBody {
 
   explicit GatedBody(const GatedOperands& operands)
       : activation(operands.glu.activation, operands.glu.parameter),
-        gating(operands.glu.limit, operands.glu.up_offset),
-        walk(operands.glu.rows, operands.glu.width, kFullGrid, 1, Tune("GATED", 4)),
+        clamps(operands.glu.limit, operands.glu.up_offset),
+        walk(operands.glu.rows, operands.glu.width, IsAligned(operands), kFullGrid, 1,
+             Tune("GATED", 4)),
         matrices(operands) {}
+
+  static bool IsAligned(const GatedOperands& operands) {
+    const auto all = [&](const auto&... matrix) {
+      return ArePackAligned(matrix.data...) &&
+             ((matrix.data == nullptr || matrix.column_stride == 1) && ...) &&
+             (operands.glu.rows == 1 || ((matrix.row_stride % P::kLanes == 0) && ...));
+    };
+    return all(operands.grad, operands.gate, operands.up, operands.out, operands.grad_up);
+  }
 
   static SILUET_INLINE size_t Offset(const auto& matrix, const Cursor& at) {
     return at.row * matrix.row_stride + at.column * matrix.column_stride;
   }
   static SILUET_INLINE Pack Load(const siluet_input_matrix& matrix, const Cursor& at) {
-    return P::Load(matrix.data, Offset(matrix, at), at.Count(), matrix.column_stride);
+    return P::Load(matrix.data, Offset(matrix, at), at.Here(), matrix.column_stride);
   }
   static SILUET_INLINE void Store(const siluet_output_matrix& matrix, const Cursor& at,
                                   const auto& make) {
-    P::Store(P::Each(make), matrix.data, Offset(matrix, at), at.Count(), matrix.column_stride);
+    P::Store(P::Each(make), matrix.data, Offset(matrix, at), at.Here(), matrix.column_stride);
   }
 
   SILUET_INLINE void operator()(unsigned block, unsigned thread) const {
@@ -35,23 +45,31 @@ struct GatedBody {
                         kBackward ? Load(matrices.grad, at) : Pack{}};
     };
     Traverse(walk.Start(block, thread), load, [&](const Cursor& at, const auto& packs) {
-      const auto gate = P::Widen(packs[0]);
-      const auto f = activation(P::Each([&](unsigned i) { return gating.Gate(gate[i]); }));
-      const auto up = P::Widen(packs[1]);
+      auto gate = P::Widen(packs[0]);
+      if (clamps.Any()) gate = P::Each([&](unsigned i) { return clamps.Gate(gate[i]); });
+      const auto f = activation(gate);
+      auto up = P::Widen(packs[1]);
+      if (clamps.Any()) up = P::Each([&](unsigned i) { return clamps.Up(up[i]); });
+
       if constexpr (kBackward) {
         const auto grad = P::Widen(packs[2]);
-        Store(matrices.out, at,
-              [&](unsigned i) { return gating.GateGradient(grad[i], f.slope[i], gate[i], up[i]); });
-        Store(matrices.grad_up, at,
-              [&](unsigned i) { return gating.UpGradient(grad[i], f.value[i], up[i]); });
+        auto d = P::Each(
+            [&](unsigned i) { return DifferentiateGated(grad[i], f.value[i], f.slope[i], up[i]); });
+        if (clamps.Any()) {
+          d = P::Each([&](unsigned i) {
+            return clamps.Pass(d[i], P::Widen(packs[0])[i], P::Widen(packs[1])[i]);
+          });
+        }
+        Store(matrices.out, at, [&](unsigned i) { return d[i].gate; });
+        Store(matrices.grad_up, at, [&](unsigned i) { return d[i].up; });
       } else {
-        Store(matrices.out, at, [&](unsigned i) { return gating.Output(f.value[i], up[i]); });
+        Store(matrices.out, at, [&](unsigned i) { return Mul(f.value[i], up[i]); });
       }
     });
   }
 
   AnyActivation<P> activation;
-  Gating<typename P::V> gating;
+  Clamps<typename P::V> clamps;
   MatrixWalk<P::kLanes> walk;
   GatedOperands matrices;
 };

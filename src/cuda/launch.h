@@ -2,6 +2,7 @@
 // results. Bodies never wait for one another, so a loop on the host can run them too.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -15,6 +16,11 @@ inline size_t Tune(const char* name, size_t usual) {
   const char* v = getenv(name);
   return v ? atoi(v) : usual;
 }
+
+// The 16 bytes that a thread moves at a time.
+struct alignas(16) Pack {
+  std::array<uint32_t, 4> words;
+};
 
 enum class Form : uint8_t {
   kIndependent,

@@ -6,9 +6,16 @@
 
 namespace siluet::cuda {
 
-struct alignas(16) Pack {
-  std::array<uint32_t, 4> words;
+// How many of a pack's elements exist, and whether one instruction can move them.
+struct Extent {
+  unsigned count;
+  bool wide;
 };
+
+template <class... Pointers>
+bool ArePackAligned(Pointers... pointers) {
+  return ((Address(pointers, 0) % sizeof(Pack) == 0) && ...);
+}
 
 template <siluet_dtype kDtype>
 class Packs {
@@ -20,22 +27,20 @@ class Packs {
   static constexpr unsigned kLanes = sizeof(Pack) / sizeof(Element);
   using Values = std::array<V, kLanes>;
 
-  // The elements from array[offset], `step` apart, of which only the first `count` exist.
-  static SILUET_INLINE Pack Load(const void* array, size_t offset, unsigned count,
-                                 size_t step = 1) {
+  // The elements from array[offset], `step` apart.
+  static SILUET_INLINE Pack Load(const void* array, size_t offset, Extent extent, size_t step = 1) {
     const Element* from = static_cast<const Element*>(array) + offset;
-    if (IsWide(from, count, step)) return *reinterpret_cast<const Pack*>(from);
-    return Gather(from, count, step);
+    return extent.wide ? *reinterpret_cast<const Pack*>(from) : Gather(from, extent.count, step);
   }
 
-  static SILUET_INLINE void Store(const Values& values, void* array, size_t offset, unsigned count,
+  static SILUET_INLINE void Store(const Values& values, void* array, size_t offset, Extent extent,
                                   size_t step = 1) {
     Element* to = static_cast<Element*>(array) + offset;
     const Pack pack = Narrow(values);
-    if (IsWide(to, count, step)) {
-      *reinterpret_cast<Pack*>(to) = pack;
+    if (extent.wide) {
+      StoreWide(pack, to);
     } else {
-      Scatter(pack, to, count, step);
+      Scatter(pack, to, extent.count, step);
     }
   }
 
@@ -64,10 +69,6 @@ class Packs {
 
  private:
   static constexpr unsigned kPerWord = kLanes / 4;
-
-  static SILUET_INLINE bool IsWide(const Element* start, unsigned count, size_t step) {
-    return count == kLanes && step == 1 && reinterpret_cast<uintptr_t>(start) % sizeof(Pack) == 0;
-  }
 
   static SILUET_INLINE Pack Narrow(const Values& values) {
     Pack pack;

@@ -6,11 +6,13 @@ namespace siluet::SILUET_TARGET {
 // Whatever is computed from it must pass through `excess.Restore` at the end.
 template <class V, class Range, Extreme kExtreme>
 struct Power {
-  SILUET_INLINE V Value() const { return MulAdd(scale, fraction, scale); }
-  SILUET_INLINE V Plus(V addend) const { return Add(scale, MulAdd(scale, fraction, addend)); }
+  SILUET_INLINE V Value() const { return kCoarse<V> ? scale : MulAdd(scale, fraction, scale); }
+  SILUET_INLINE V Plus(V addend) const {
+    return Add(scale, kCoarse<V> ? addend : MulAdd(scale, fraction, addend));
+  }
   SILUET_INLINE V Times(V factor) const {
     const V product = Mul(scale, factor);
-    return MulAdd(product, fraction, product);
+    return kCoarse<V> ? product : MulAdd(product, fraction, product);
   }
 
   V scale;
@@ -34,6 +36,7 @@ inline constexpr auto kScaleTable = [] {
 // (kBits = 0) the scale is exact. The exponent may come to kVanishingExponent towards kExtreme, and
 // to kOrdinaryExponent the other way.
 template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, class Range>
+  requires(!kCoarse<V>)
 SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
   using T = Lane<V>;
   const V rounder = Splat<V>(kRounder<T, kBits>);
@@ -45,11 +48,16 @@ SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate)
   if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
   const V scale = AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded));
   const Excess<V, Range, kExtreme> excess(minus_k);
-  if constexpr (kCoarse<V>) {
-    return {excess.RemoveFrom(scale), Sub(ApproximateExp2(r), Splat<V>(1)), excess};
-  } else {
-    return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
-  }
+  return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+}
+
+// For results bound for 16 bits, a rounded exponent and the hardware's power do; the fraction is 0.
+template <Extreme kExtreme, class V, int kBits = 0, class Range>
+  requires kCoarse<V>
+SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
+  const V exponent = MulAdd(x, rate.hi, Mul(x, rate.lo));
+  const Excess<V, Range, kExtreme> excess(Neg(exponent));
+  return {ApproximateExp2(excess.RemoveFromExponent(exponent)), Splat<V>(0), excess};
 }
 
 // x ↦ e^(slope · x), followed towards kExtreme until results vanish, and held where it becomes

@@ -41,6 +41,7 @@ template <class V, class Range, Extreme kExtreme>
 struct Excess {
   SILUET_INLINE explicit Excess(V /*minus_exponent*/) {}
   SILUET_INLINE V RemoveFrom(V power) const { return power; }
+  SILUET_INLINE V RemoveFromExponent(V exponent) const { return exponent; }
   SILUET_INLINE V Restore(V result) const { return result; }
 };
 
@@ -53,11 +54,17 @@ class Excess<V, Whole, kExtreme> {
   SILUET_INLINE explicit Excess(V minus_exponent) {
     const V start = Splat<V>(kRounder<T> - kOrdinaryExponent<T>);
     const V rounded = kHuge ? Sub(start, minus_exponent) : Add(start, minus_exponent);
-    exponent_bits_ = ShiftBitsLeft<kMantissaBits<T>>(Max(rounded, Splat<V>(kRounder<T>)));
+    rounded_ = Max(rounded, Splat<V>(kRounder<T>));
+    exponent_bits_ = ShiftBitsLeft<kMantissaBits<T>>(rounded_);
   }
 
   SILUET_INLINE V RemoveFrom(V power) const {
     return kHuge ? SubBits(power, exponent_bits_) : AddBits(power, exponent_bits_);
+  }
+
+  SILUET_INLINE V RemoveFromExponent(V exponent) const {
+    const V amount = Sub(rounded_, Splat<V>(kRounder<T>));
+    return kHuge ? Sub(exponent, amount) : Add(exponent, amount);
   }
 
   // Works on the bits, since a multiplication that underflows stalls many CPUs. Adding the edge of
@@ -71,6 +78,7 @@ class Excess<V, Whole, kExtreme> {
   }
 
  private:
+  V rounded_;
   V exponent_bits_;
 };
 

@@ -19,6 +19,8 @@ namespace siluet::cuda {
 inline float HardwareReciprocal(float x) { return 1 / x; }
 inline float HardwareExp2(float x) { return std::exp2(x); }
 
+inline void StoreWide(const Pack& pack, void* to) { *static_cast<Pack*>(to) = pack; }
+
 template <siluet_dtype kDtype>
 using Half = std::conditional_t<kDtype == SILUET_BFLOAT16, hwy::bfloat16_t, hwy::float16_t>;
 
