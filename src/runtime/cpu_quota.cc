@@ -1,9 +1,14 @@
 #include "runtime/cpu_quota.h"
 
+#ifdef __linux__
+#include <sched.h>
+#endif
+
 #include <algorithm>
 #include <cmath>
 #include <fstream>
 #include <string>
+#include <thread>
 
 namespace siluet {
 namespace {
@@ -23,6 +28,14 @@ std::optional<int> QuotaOf(const fs::path& group) {
 }
 
 }  // namespace
+
+int CpusInAffinity() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+}
 
 std::optional<int> CpuQuota(const fs::path& root) {
   std::optional<int> lowest;

@@ -5,6 +5,8 @@
 
 namespace siluet {
 
+int CpusInAffinity();
+
 // The CPUs' worth of time that this process's cgroups allow, rounded up, if any sets a limit.
 // `root` is where /proc and /sys are.
 std::optional<int> CpuQuota(const std::filesystem::path& root = "/");

@@ -1,9 +1,5 @@
 #include "runtime/pool.h"
 
-#include "cpu/highway_targets.h"
-
-#include <hwy/aligned_allocator.h>
-#include <hwy/contrib/thread_pool/thread_pool.h>
 #if __has_include(<pthread.h>)
 #include <pthread.h>
 #endif
@@ -19,11 +15,10 @@
 
 #include "runtime/checks.h"
 #include "runtime/cpu_quota.h"
+#include "runtime/workers.h"
 
 namespace siluet {
 namespace {
-
-constexpr int kMostThreads = hwy::pool::kMaxThreads + 1;
 
 // Twice what it costs to wake sleeping threads and wait for them.
 constexpr std::chrono::microseconds kWorthSharing{80};
@@ -31,7 +26,7 @@ constexpr std::chrono::microseconds kWorthSharing{80};
 int InitialThreadCount() {
   const char* variable = std::getenv("SILUET_NUM_THREADS");
   if (variable == nullptr || *variable == 0) {
-    const int allowed = static_cast<int>(hwy::ThreadPool::MaxThreads()) + 1;
+    const int allowed = CpusInAffinity();
     return std::min(allowed, CpuQuota().value_or(allowed));
   }
   int count = 0;
@@ -65,7 +60,7 @@ class Pool {
 
     if (threads_ == nullptr || threads_->NumWorkers() != thread_count) {
       delete std::exchange(threads_, nullptr);
-      threads_ = new hwy::ThreadPool(thread_count - 1);
+      threads_ = new Workers(thread_count - 1);
     }
     threads_->Run(static_cast<uint64_t>(begin), static_cast<uint64_t>(end),
                   [=](uint64_t task, size_t /*worker*/) {
@@ -85,7 +80,7 @@ class Pool {
  private:
   std::atomic<int> thread_count_ = 0;
   std::mutex in_use_;
-  hwy::ThreadPool* threads_ = nullptr;
+  Workers* threads_ = nullptr;
 };
 
 constinit Pool pool;

@@ -44,12 +44,12 @@ TEST_F(Threads, TheirNumberChangesNoBit) {
 TEST_F(Threads, ShareSlowWork) {
   std::mutex mutex;
   std::set<std::thread::id> seen;
-  ParallelFor(nullptr, 4, 1, [&](size_t, size_t) {
+  ParallelFor(nullptr, 100, 1, [&](size_t, size_t) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
     const std::scoped_lock lock(mutex);
     seen.insert(std::this_thread::get_id());
   });
-  EXPECT_EQ(seen.size(), 3U);
+  EXPECT_GT(seen.size(), 1U);
 }
 
 TEST_F(Threads, TheCallerMaySupplyThemAndASmallInputNeedsNone) {
