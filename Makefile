@@ -11,12 +11,12 @@ CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 
-.PHONY: demo test lint format generate sweep bench cuda gpu-check build module clean
+.PHONY: demo test lint format generate sweep bench bench-fused bench-models cuda gpu-check build module clean
 
 demo: module
 	$(BIN)/python -m siluet demo
 
-test: build
+test: build .venv/torch.stamp
 	$(BIN)/ctest --test-dir $(BUILD) --parallel 2 --output-on-failure
 	$(BIN)/pytest
 
@@ -40,10 +40,17 @@ generate: $(addprefix build/generated/,$(GENERATED))
 sweep: build
 	$(BUILD)/tools/siluet_sweep $(ARGS)
 
-bench: module .venv/bench.stamp
+bench: module .venv/torch.stamp
 	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja
 	$(BIN)/cmake --build build/benchmarks
 	LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python benchmarks/elementwise.py
+
+bench-fused: module .venv/torch.stamp
+	$(BIN)/python benchmarks/fused.py $(ARGS) ../shared/data/yolo26n_convs.csv
+
+bench-models: module .venv/torch.stamp
+	$(BIN)/python benchmarks/models.py --no-page-faults
+	$(BIN)/python benchmarks/models.py
 
 # Compiles the CUDA back end and reads its machine code. Needs nvcc, but no GPU.
 cuda: .venv/build.stamp .venv/cuda.stamp
@@ -53,10 +60,11 @@ cuda: .venv/build.stamp .venv/cuda.stamp
 
 # Uses the machine's own Python, PyTorch and CMake. HIGHWAY may name an installed or a source tree.
 gpu-check:
-	cmake -S . -B build/gpu -DSILUET_CUDA=ON -DSILUET_PYTHON=ON -DCMAKE_CUDA_ARCHITECTURES=native \
+	cmake -S . -B build/gpu --no-warn-unused-cli -DSILUET_CUDA=ON -DSILUET_PYTHON=ON -DCMAKE_CUDA_ARCHITECTURES=native \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
 	  $(if $(HIGHWAY),-Dhwy_ROOT=$(abspath $(HIGHWAY)) -DFETCHCONTENT_SOURCE_DIR_HWY=$(abspath $(HIGHWAY)))
-	cmake --build build/gpu --parallel $$(nproc) --target siluet_cuda_sweep _core
+	MAKEFLAGS=--no-print-directory cmake --build build/gpu --parallel $$(nproc) \
+	  --target siluet_cuda_sweep _core
 	$(PYTHON) tools/gpu_check.py build/gpu/src/cuda/siluet_cuda_sweep
 
 build: $(BUILD)/build.ninja

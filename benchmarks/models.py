@@ -62,7 +62,7 @@ def ratio(model: Any, make_call: Callable[[Any], Call], rounds: int) -> list[str
 
 
 def inference(model: Any, *inputs: Any) -> Call:
-    return torch.inference_mode()(partial(model.eval(), *inputs))
+    return partial(torch.inference_mode()(model.eval().__call__), *inputs)
 
 
 def speed_rows() -> Iterator[list[str]]:

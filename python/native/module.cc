@@ -29,6 +29,7 @@ double CheckedParameter(unsigned number, nb::handle value) {
 }  // namespace
 
 NB_MODULE(_core, module) {
+  nb::set_leak_warnings(false);  // PyTorch keeps modules, and so our executor, alive past exit
   siluet::python::AddUfuncs(module);
   nb::module_ kernels = module.def_submodule("kernels");
   siluet::python::AddKernels(kernels);

@@ -55,7 +55,7 @@ def _inputs(grad: ArrayLike, x: ArrayLike | None) -> dict[str, ArrayLike]:
 
 
 def dropout(x: ArrayLike, p: float, *, seed: int, **options: Any) -> Array:
-    """Zeroes a share p of activation(x) and scales up the rest. Takes stream=, activation=, out=."""
+    """Zeroes a share p of the elements and scales up the rest. Takes stream=, activation=, out=."""
     return _run(False, {"x": x}, p, seed=seed, **options)
 
 

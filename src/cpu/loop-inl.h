@@ -16,7 +16,7 @@ class Loop {
   // Vectors that share one test of their range. Four take twice as long to compile, and gain little
   // on the portable target, or in a gated unit that is bound by memory or short of registers.
   static constexpr bool kWorthFour =
-      kGated ? HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 : HWY_NATIVE_FMA;
+      kGated ? HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 : HWY_NATIVE_FMA != 0;
   static constexpr size_t kVectors = kWorthFour ? 4 : 2;
   static constexpr size_t kUnroll = kVectors / Memory::kParts;
   static constexpr size_t kStep = Memory::kElements;

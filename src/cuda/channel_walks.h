@@ -19,8 +19,7 @@ class PlaneWalk {
 
   PlaneWalk(const siluet_norm& norm, bool aligned)
       : planes_(norm.batch, norm.spatial, aligned && norm.spatial % P::kLanes == 0,
-                DivideRoundingUp(Tune("PGRID", 2) * kFullGrid, norm.channels), Tune("PMIN", 4),
-                size_t{1} << 22),
+                DivideRoundingUp(4 * kFullGrid, norm.channels), 16, size_t{1} << 22),
         channels_(norm.channels),
         spatial_(norm.spatial),
         parts_(planes_.Blocks()) {}
@@ -79,9 +78,13 @@ class ColumnWalk {
     // Strips meet at the ends of 32-byte sectors.
     across_ = strips_ == 1 ? packs : 2 * DivideRoundingUp(packs, 2 * size_t{strips_});
     down_ = kBlockThreads / across_;
-    const size_t steps = DivideRoundingUp(
-        rows_, down_ * DivideRoundingUp(kFullGrid * Tune("CGRID", 4) / 4, strips_));
-    part_rows_ = down_ * std::max<size_t>(steps, Tune("CMIN", 8));
+    // A block's partial sums are as large as a step's data, so steps are many if the chip stays
+    // full.
+    const auto steps_for = [&](size_t blocks) {
+      return DivideRoundingUp(rows_, down_ * DivideRoundingUp(blocks, strips_));
+    };
+    const size_t fewest_steps = std::clamp<size_t>(steps_for(kFullGrid / 4), 4, 32);
+    part_rows_ = down_ * std::max(steps_for(kFullGrid / 2), fewest_steps);
     parts_ = DivideRoundingUp(rows_, part_rows_);
   }
 

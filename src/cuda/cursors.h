@@ -93,12 +93,13 @@ class MatrixWalk {
 template <unsigned kLanes>
 class FlatWalk {
   static constexpr size_t kStep = size_t{kBlockThreads} * kLanes;
+  static constexpr size_t kMostSteps = 4;  // with fewer, GELU waits for memory; more are slower
 
  public:
-  FlatWalk(size_t count, bool aligned, size_t most_steps)
+  FlatWalk(size_t count, bool aligned)
       : aligned_(aligned),
         count_(count),
-        block_elements_(kStep * std::min(DivideRoundingUp(count, kFullGrid * kStep), most_steps)) {}
+        block_elements_(kStep * std::min(DivideRoundingUp(count, kFullGrid * kStep), kMostSteps)) {}
 
   size_t Blocks() const { return DivideRoundingUp(count_, block_elements_); }
 

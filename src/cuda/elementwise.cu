@@ -74,8 +74,7 @@ template <class P, class Dropout>
 void LaunchElementwise(const AnyActivation<P>& activation, const Dropout& dropout,
                        Direction direction, GradientInputs inputs, void* out, size_t count,
                        void* stream) {
-  const FlatWalk<P::kLanes> walk(count, ArePackAligned(inputs.grad, inputs.x, out),
-                                 Tune("FLAT", 4));
+  const FlatWalk<P::kLanes> walk(count, ArePackAligned(inputs.grad, inputs.x, out));
   if (direction == Direction::kForward) {
     using Body = ElementwiseBody<P, Direction::kForward, Dropout>;
     Launch<Form::kIndependent>(stream, walk.Blocks(), Body{activation, dropout, walk, inputs, out});

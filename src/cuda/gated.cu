@@ -15,8 +15,7 @@ struct GatedBody {
   explicit GatedBody(const GatedOperands& operands)
       : activation(operands.glu.activation, operands.glu.parameter),
         clamps(operands.glu.limit, operands.glu.up_offset),
-        walk(operands.glu.rows, operands.glu.width, IsAligned(operands), kFullGrid, 1,
-             Tune("GATED", 4)),
+        walk(operands.glu.rows, operands.glu.width, IsAligned(operands), kFullGrid, 1, 2),
         matrices(operands) {}
 
   static bool IsAligned(const GatedOperands& operands) {

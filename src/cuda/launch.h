@@ -5,17 +5,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <tuple>
 
 namespace siluet::cuda {
 
 inline constexpr unsigned kBlockThreads = 256;
-
-inline size_t Tune(const char* name, size_t usual) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : usual;
-}
 
 // The 16 bytes that a thread moves at a time.
 struct alignas(16) Pack {

@@ -1,9 +1,9 @@
 """What only a GPU can show: streams, graphs and very large arrays."""
 
 import torch
-from checks import leaves, value_and_gradients
 
 import siluet.torch as st
+from checks import leaves, value_and_gradients
 
 
 def block(x):

@@ -6,11 +6,11 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from test_patch import assert_near, images, joined, kernels_in, network
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import siluet.torch as st
+from test_patch import assert_near, images, joined, kernels_in, network
 
 
 def sharded(model):

@@ -5,11 +5,11 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from checks import DTYPES, assert_matches_float64, assert_rounded, leaves, value_and_gradients
 from torch.autograd import gradcheck, gradgradcheck
 
 import siluet
 import siluet.torch as st
+from checks import DTYPES, assert_matches_float64, assert_rounded, leaves, value_and_gradients
 from siluet._catalog import FUNCTIONS
 
 NAMES = [name for name in FUNCTIONS if name != "identity"]

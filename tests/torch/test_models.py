@@ -7,10 +7,10 @@ import statistics
 import pytest
 import torch
 import torch.nn.functional as F
-from checks import saved_bytes
 from torch.utils._pytree import tree_leaves
 
 import siluet.torch as st
+from checks import saved_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,11 +5,11 @@ import pickle
 
 import pytest
 import torch
-from checks import saved_bytes
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import siluet.torch as st
+from checks import saved_bytes
 
 
 class Conv(nn.Module):

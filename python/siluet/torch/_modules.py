@@ -122,7 +122,7 @@ class LayerNormAct(_NormAct, nn.LayerNorm):
 
 
 class ConvBlock(nn.Module):
-    """YOLO's block: a convolution with "same" padding, BatchNorm, and SiLU unless `act` is given."""
+    """YOLO's block: a convolution with "same" padding, BatchNorm, and SiLU or another `act`."""
 
     def __init__(
         self,

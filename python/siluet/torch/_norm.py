@@ -5,7 +5,7 @@ Arguments that the kernels cannot take go to PyTorch's own operators, and so rai
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import torch.nn.functional as F
@@ -26,7 +26,7 @@ from siluet.torch._runtime import (
 
 __all__ = ["batch_norm_act", "group_norm_act", "layer_norm_act"]
 
-Maybe = Tensor | None
+Maybe: TypeAlias = Tensor | None
 
 
 class _Plan(NamedTuple):

@@ -63,7 +63,7 @@ def patch(model: Model) -> Model:
             continue
         pattern = next((pattern for pattern in PATTERNS if pattern.matches(module)), None)
         if pattern:
-            module.__class__ = _patched_class(type(module), pattern.name)
+            module.__class__ = _patched_class(module.__class__, pattern.name)
     return model
 
 

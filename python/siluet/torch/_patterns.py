@@ -12,10 +12,10 @@ from siluet.torch._recognize import (
     activation_of,
     describe,
     dropping_of,
-    forward_owner,
     is_plain_linear,
     kind_of,
     norm_of,
+    own_forward,
     run_batch_norm,
 )
 
@@ -35,7 +35,7 @@ def _has_code_of(*models: Callable[..., Any]) -> Callable[[Any], bool]:
         return code and (code.co_code, code.co_names, code.co_argcount)
 
     known = [fingerprint(model) for model in models]
-    return lambda module: fingerprint(vars(forward_owner(type(module)))["forward"]) in known
+    return lambda module: fingerprint(own_forward(module)) in known
 
 
 # PyTorch's kernels for the others are bound by memory, or keep only the output for backward.
@@ -145,14 +145,14 @@ PATTERNS = (
     ),
     Pattern(
         "sequence",
-        lambda m: forward_owner(type(m)) is nn.Sequential and bool(_sequence_parts(m)),
+        lambda m: own_forward(m) is nn.Sequential.forward and bool(_sequence_parts(m)),
         _sequence_parts,
         _run_sequence,
     ),
     Pattern("Conv block", _has_code_of(_conv_block), _conv_block_parts, run_conv_block),
     Pattern(
         "BatchNormAct2d",
-        lambda m: kind_of(type(m)) == "timm.layers.norm_act.BatchNormAct2d",
+        lambda m: kind_of(m) == "timm.layers.norm_act.BatchNormAct2d",
         lambda m: [m, m.act] if _timm_activation(m) else [],
         _run_timm_norm,
     ),

@@ -61,15 +61,23 @@ SAME_AS_BASE = "_siluet_same_as_base"
 
 
 @cache
-def forward_owner(cls: type) -> type:
+def _forward_owner(cls: Any) -> Any:
     """The class whose `forward` says what instances of `cls` compute."""
     return next(c for c in cls.__mro__ if "forward" in vars(c) and SAME_AS_BASE not in vars(c))
 
 
 @cache
-def kind_of(cls: type) -> str:
-    owner = forward_owner(cls)
+def _kind(cls: Any) -> str:
+    owner = _forward_owner(cls)
     return f"{owner.__module__}.{owner.__name__}"
+
+
+def kind_of(module: nn.Module) -> str:
+    return _kind(module.__class__)
+
+
+def own_forward(module: nn.Module) -> Any:
+    return vars(_forward_owner(module.__class__))["forward"]
 
 
 def is_unobserved(module: nn.Module) -> bool:
@@ -87,7 +95,7 @@ def is_unobserved(module: nn.Module) -> bool:
 
 
 def describe(module: nn.Module) -> Activation | None:
-    found = _ACTIVATIONS.get(kind_of(type(module)))
+    found = _ACTIVATIONS.get(kind_of(module))
     return found and found(module)
 
 
@@ -141,12 +149,12 @@ _DROPOUT_IS_ALPHA = {
 
 def norm_of(module: Any) -> RunNorm | None:
     """What may stand in for a call of the module and of an activation after it."""
-    run = isinstance(module, nn.Module) and _NORMS.get(kind_of(type(module)))
+    run = isinstance(module, nn.Module) and _NORMS.get(kind_of(module))
     return run if run and is_unobserved(module) else None
 
 
 def dropping_of(module: Any, activation: Activation) -> Dropping | None:
-    alpha = _DROPOUT_IS_ALPHA.get(kind_of(type(module))) if isinstance(module, nn.Module) else None
+    alpha = _DROPOUT_IS_ALPHA.get(kind_of(module)) if isinstance(module, nn.Module) else None
     return (
         Dropping(activation, module.p, alpha)
         if alpha is not None and is_unobserved(module)
