@@ -14,15 +14,19 @@ _DTYPES = {"float32": 0, "float64": 1, "float16": 2, "bfloat16": 3}
 
 def dtype_number(dtype: np.dtype[Any]) -> int:
     if dtype.type.__name__ not in _DTYPES:
-        raise TypeError(f"expected float16, bfloat16, float32, float64 or integers, not {dtype}")
+        raise TypeError(f"expected float16, bfloat16, float32 or float64, not {dtype}")
     return _DTYPES[dtype.type.__name__]
+
+
+def unmasked(value: ArrayLike) -> Array:
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("the fused blocks would ignore a mask: fill the masked array first")
+    return np.asarray(value)
 
 
 def alike(**named: ArrayLike) -> list[Array]:
     """Arrays of one shape, in their common floating-point type, aligned and in native order."""
-    if any(isinstance(value, np.ma.MaskedArray) for value in named.values()):
-        raise TypeError("the fused blocks would ignore a mask: fill the masked array first")
-    arrays = [np.asarray(value) for value in named.values()]
+    arrays = [unmasked(value) for value in named.values()]
     if any(array.shape != arrays[0].shape for array in arrays):
         shapes = ", ".join(f"{name} is {a.shape}" for name, a in zip(named, arrays, strict=True))
         raise ValueError(f"the shapes must agree, but {shapes}")

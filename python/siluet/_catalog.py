@@ -75,8 +75,22 @@ def resolve(name: str, options: Mapping[str, Any]) -> tuple[int, float]:
     return activation.number, _core.checked_parameter(activation.number, parameter)
 
 
+def real(name: str, value: Any) -> float:
+    if not isinstance(value, (float, int, np.floating, np.integer)):
+        raise TypeError(f"{name} must be a real number, not {value!r}")
+    return float(value)
+
+
+def whole(name: str, value: Any, lowest: int, highest: int) -> int:
+    if not isinstance(value, (int, np.integer)):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not lowest <= value <= highest:
+        raise ValueError(f"{name} is {value}, but must be from {lowest} to {highest}")
+    return int(value)
+
+
 def checked_limit(limit: float | None) -> float:
     """A gated unit's limit as the library takes it, with 0 for none."""
-    if limit == 0:
-        raise ValueError("limit is 0, but must be positive or None")
+    if limit is not None and not real("limit", limit) > 0:
+        raise ValueError(f"limit is {limit}, but must be positive or None")
     return 0.0 if limit is None else limit

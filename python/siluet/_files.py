@@ -1,3 +1,4 @@
+import os
 import secrets
 import shutil
 from collections.abc import Iterator
@@ -9,10 +10,11 @@ from typing import BinaryIO
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once it is whole. A failure leaves the old one."""
-    if path.exists() and not path.is_file():  # a device or a pipe must stay what it is
-        with path.open("wb") as file:
-            yield file
-        return
+    if path.exists():
+        if not path.is_file():  # a device or a pipe must stay what it is
+            raise OSError(f"cannot write {path}: it is not a regular file")
+        if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+            raise OSError(f"cannot write {path}: it is read-only")
 
     target = path.resolve()
     draft = target.with_name(f".siluet-{secrets.token_hex(8)}")

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from siluet._arrays import Array, Output, alike, dtype_number
-from siluet._catalog import checked_limit, resolve
+from siluet._catalog import checked_limit, real, resolve
 from siluet._core import kernels
 
 __all__ = [
@@ -56,7 +56,7 @@ def _describe(
 ) -> tuple[Any, Any]:
     function = (*resolve(activation, options), dtype_number(gate.dtype))
     rows, width = math.prod(gate.shape[:-1]), math.prod(gate.shape[-1:])
-    return function, (checked_limit(limit), up_offset, rows, width)
+    return function, (checked_limit(limit), real("up_offset", up_offset), rows, width)
 
 
 def glu(

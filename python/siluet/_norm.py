@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
 from siluet._arrays import Array, Output, alike, check_output, dtype_number
-from siluet._catalog import resolve
+from siluet._catalog import real, resolve, whole
 from siluet._core import kernels
 
 __all__ = [
@@ -40,6 +40,9 @@ class Statistics(NamedTuple):
     mean: Any
     variance: Any
     samples: int = 0
+
+
+_NO_STATISTICS = Statistics(None, None)
 
 
 def _parameter_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -93,22 +96,28 @@ class _Data:
 
     def norm(
         self,
-        statistics: Statistics | None,
+        statistics: Statistics,
         weight: Any = None,
         bias: Any = None,
         eps: float = 0.0,
         activation: str = "identity",
         options: dict[str, Any] | None = None,
     ) -> Any:
+        if not isinstance(statistics, Statistics):
+            raise TypeError(
+                f"statistics must be a siluet.Statistics, not {type(statistics).__name__}"
+            )
         self._alive = [
             None if value is None else _checked(name, value, self.channels, self.dtype)
             for name, value in (("weight", weight), ("bias", bias))
         ] + [
-            statistics and _checked(name, statistics[i], self.statistics_shape, self.dtype)
+            None
+            if statistics is _NO_STATISTICS
+            else _checked(name, statistics[i], self.statistics_shape, self.dtype)
             for i, name in enumerate(("mean", "variance"))
         ]
         function = (*resolve(activation, options or {}), dtype_number(self.x.dtype))
-        return kernels.Norm(function, self.shape, eps, *self._alive)
+        return kernels.Norm(function, self.shape, real("eps", eps), *self._alive)
 
     def run(self, step: Callable[..., None], out: Array | None) -> Array:
         output = Output(out, self.x, self.arrays)
@@ -130,7 +139,7 @@ def _set_running(norm: Any, running: Statistics, like: Array, momentum: float) -
         check_output(name, array, like.shape, like.dtype)
         if not array.flags.c_contiguous:
             raise ValueError(f"{name} must be contiguous")
-    norm.set_running(running[0], running[1], momentum)
+    norm.set_running(running[0], running[1], real("momentum", momentum))
 
 
 def batch_norm(
@@ -231,7 +240,7 @@ def bias_activation(
 ) -> Array:
     """activation(x + bias), with a bias for each channel."""
     data = _Data(axis, None, x=x)
-    return data.run(data.norm(None, None, bias, 0, activation, options).apply, out)
+    return data.run(data.norm(_NO_STATISTICS, None, bias, 0, activation, options).apply, out)
 
 
 def fold_batch_norm(
@@ -265,7 +274,7 @@ def group_norm(
     **options: Any,
 ) -> tuple[Array, Statistics]:
     """The result, and the statistics of each sample's groups."""
-    data = _Data(axis, groups, x=x)
+    data = _Data(axis, whole("groups", groups, 0, 2**31), x=x)
     statistics = data.new_statistics()
     norm = data.norm(statistics, weight, bias, eps, activation, options)
     return data.run(norm.forward, out), statistics

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from siluet._arrays import Array, Output
-from siluet._catalog import resolve
+from siluet._arrays import Array, Output, unmasked
+from siluet._catalog import real, resolve, whole
 from siluet._core import kernels
 
 __all__ = ["quantized"]
@@ -28,7 +28,7 @@ def quantized(
 
     The exact result is rounded to the nearest output code, ties to even, and saturates.
     """
-    codes = np.asarray(x, order="C")
+    codes = np.asarray(unmasked(x), order="C")
     result_type = np.dtype(out_dtype or getattr(out, "dtype", codes.dtype))
     for dtype in (codes.dtype, result_type):
         if dtype not in (np.int8, np.uint8):
@@ -36,8 +36,12 @@ def quantized(
     output = Output(out, codes.view(result_type), [codes])
     kernels.quantized(
         (*resolve(activation, options), 0),
-        (scale, zero_point, codes.dtype == np.int8),
-        (out_scale, out_zero_point, result_type == np.int8),
+        (real("scale", scale), whole("zero_point", zero_point, -128, 255), codes.dtype == np.int8),
+        (
+            real("out_scale", out_scale),
+            whole("out_zero_point", out_zero_point, -128, 255),
+            result_type == np.int8,
+        ),
         codes,
         output.array,
         codes.size,

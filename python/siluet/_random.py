@@ -4,7 +4,6 @@ A mask is a function of `seed`, `stream` and an element's index in C order. Give
 its own stream, and backward the same one. Other keywords are the activation's.
 """
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,16 +11,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from siluet._arrays import Array, Output, alike, dtype_number
-from siluet._catalog import resolve
+from siluet._catalog import real, resolve, whole
 from siluet._core import kernels
 
 __all__ = ["alpha_dropout", "alpha_dropout_backward", "dropout", "dropout_backward", "lecun_normal"]
 
 
 def _word(name: str, value: int) -> int:
-    if not 0 <= operator.index(value) < 2**64:
-        raise ValueError(f"{name} is {value}, but must be from 0 to 2**64 - 1")
-    return value
+    return whole(name, value, 0, 2**64 - 1)
 
 
 def _run(
@@ -38,7 +35,7 @@ def _run(
 ) -> Array:
     arrays = [np.asarray(array, order="C") for array in alike(**inputs)]
     function = (*resolve(activation, options), dtype_number(arrays[0].dtype))
-    mask = (p, self_normalizing, _word("seed", seed), _word("stream", stream), None)
+    mask = (real("p", p), self_normalizing, _word("seed", seed), _word("stream", stream), None)
     output = Output(out, arrays[0], arrays)
     if "grad" not in inputs:
         kernels.dropout_forward(function, mask, arrays[0], output.array, arrays[0].size, None)

@@ -82,6 +82,17 @@ def test_apply_keeps_the_output_when_the_disk_fills(tmp_path, capsys, monkeypatc
     assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
 
 
+def test_apply_refuses_a_read_only_output_and_a_gradient_of_another_shape(tmp_path, capsys):
+    np.save("in.npy", np.ones(3))
+    np.save("grad.npy", np.ones((3, 1)))
+    (tmp_path / "in.npy").chmod(0o444)
+    assert main(["apply", "silu", "in.npy", "-o", "in.npy"]) == 1
+    assert "read-only" in capsys.readouterr().err
+    assert_same(np.load("in.npy"), np.ones(3))
+    assert main(["apply", "silu", "in.npy", "--grad", "grad.npy", "-o", "out.npy"]) == 1
+    assert "grad.npy has shape (3, 1)" in capsys.readouterr().err
+
+
 def test_demo_shows_the_example_and_errors_within_the_contract(capsys):
     assert main(["demo"]) == 0
     rows = table(capsys.readouterr().out)

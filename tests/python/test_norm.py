@@ -246,6 +246,7 @@ def test_folding_gives_the_same_block(kernel_bias):
         ({"weight": np.ones(4)}, ValueError, r"weight has shape \(4,\), but needs \(3,\)"),
         ({"eps": -1e-5}, ValueError, "eps is -1e-05"),
         ({"momentum": np.nan}, ValueError, "momentum is nan"),
+        ({"eps": None}, TypeError, "eps must be a real number"),
         ({"axis": 2}, ValueError, "axis 2 is out of bounds"),
         ({"x": np.ones((1, 3), "f4"), "out": None}, ValueError, "more than one value a channel"),
         ({"x": np.ones((5, 3), "f4")}, ValueError, "out has shape"),
@@ -270,3 +271,10 @@ def test_bad_input_names_its_cause_and_changes_nothing(options, error, cause):
 def test_groups_must_divide_the_channels(groups, cause):
     with pytest.raises(ValueError, match=cause):
         siluet.group_norm(np.ones((2, 6)), groups)
+
+
+def test_none_is_not_taken_for_another_kind_of_norm():
+    with pytest.raises(TypeError, match="groups must be an integer"):
+        siluet.group_norm(np.ones((2, 6)), None)
+    with pytest.raises(TypeError, match="statistics must be"):
+        siluet.batch_norm_apply(np.ones((2, 6)), None)

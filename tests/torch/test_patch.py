@@ -1,5 +1,6 @@
 """A patched model does whatever the original did, however it is used."""
 
+import contextlib
 import copy
 import pickle
 
@@ -7,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import siluet.torch as st
 from checks import saved_bytes
@@ -215,6 +217,40 @@ def test_checkpointing_repeats_the_dropout_mask(device, reentrant):
         x.grad = None
     assert kernels_in(model(x)).count("_DropBackward") == 2
     assert torch.equal(*gradients)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_a_checkpoint_is_recomputed_alike_under_a_mode_that_watches(reentrant):
+    model = st.patch(nn.Sequential(Conv(8), Mlp(16), nn.Dropout()))
+    x, gradients = images().requires_grad_(), []
+    for watcher in (contextlib.nullcontext(), FlopCounterMode(display=False)):
+        torch.manual_seed(1)
+        loss = checkpoint(model, x, use_reentrant=reentrant).square().sum()
+        with watcher:
+            loss.backward()
+        gradients.append(x.grad)
+        x.grad = None
+    assert torch.equal(*gradients)
+
+
+@pytest.mark.parametrize("norm", [nn.modules.batchnorm._BatchNorm(32), nn.GroupNorm(4, 32)])
+def test_outputs_have_pytorchs_strides(norm):
+    norm._check_input_dim = lambda _: None
+    patched, plain = twins(nn.Sequential(norm, nn.SiLU()))
+    last = torch.randn(4, 10, 10, 64).permute(0, 3, 1, 2)
+    volume = torch.randn(4, 5, 5, 5, 32).movedim(-1, 1)
+    for x in (torch.randn(4, 100, 32).mT, last[:, ::2], last[:, :32].mT, volume):
+        assert patched(x).stride() == plain(x).stride()
+        assert_near([patched(x)], [plain(x)])
+
+
+def test_what_has_no_kernel_goes_to_pytorch():
+    x, beta = images().requires_grad_(), nn.Parameter(torch.tensor(1.0))
+    st.patch(nn.SiLU())(x).sgn().sum().backward()  # a gradient with no memory
+    assert not x.grad.any()
+    st.swish(x, beta).sum().backward()
+    assert beta.grad > 0
+    assert torch.equal(st.patch(nn.ELU(1e-20))(x), nn.ELU(1e-20)(x))
 
 
 def test_double_backward(device):

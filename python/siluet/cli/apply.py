@@ -22,6 +22,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def _read(path: Path) -> Any:
     """Mapped, so that a header that overstates the size is refused before any allocation."""
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file")
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OverflowError, SyntaxError, TokenError, ValueError) as error:
@@ -33,6 +35,14 @@ def _read(path: Path) -> Any:
 def run(arguments: Namespace) -> None:
     choice = Choice.from_arguments(arguments)
     x = _read(arguments.input)
-    result = choice.backward(_read(arguments.grad), x) if arguments.grad else choice.forward(x)
+    if arguments.grad:
+        grad = _read(arguments.grad)
+        if grad.shape != x.shape:
+            raise ValueError(
+                f"{arguments.grad} has shape {grad.shape}, but {arguments.input} has {x.shape}"
+            )
+        result = choice.backward(grad, x)
+    else:
+        result = choice.forward(x)
     with replacing(arguments.output) as file:
         np.save(file, result)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from siluet._catalog import ACTIVATIONS, choose
-from siluet._core import kernels
+from siluet._core import checked_parameter, kernels
 from siluet.torch._runtime import (
     DTYPES,
     Function,
@@ -23,7 +23,7 @@ from siluet.torch._runtime import (
 # These serve export, compilation, higher derivatives, and whatever has no kernel.
 _EXPRESSIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "silu": lambda x, _: F.silu(x),
-    "swish": lambda x, beta: F.silu(x) if beta == 1 else x * torch.sigmoid(beta * x),
+    "swish": lambda x, beta: x * torch.sigmoid(beta * x),
     "gelu": lambda x, _: F.gelu(x),
     "gelu_tanh": lambda x, _: F.gelu(x, approximate="tanh"),
     "gelu_sigmoid": lambda x, _: x * torch.sigmoid(1.702 * x),
@@ -54,10 +54,16 @@ class Activation(NamedTuple):
         return ACTIVATIONS[self.name].number, self.parameter, DTYPES[x.dtype]
 
     def has_kernel(self, x: Any) -> bool:
-        # CUDA's autocast gives this one a float32 result.
-        return has_kernel(x) and not (
-            self.name == "softplus" and x.is_cuda and torch.is_autocast_enabled()
-        )
+        if not has_kernel(x) or not isinstance(self.parameter, (float, int)):  # it may be learned
+            return False
+        if self.name == "softplus":  # CUDA's autocast gives it a float32 result
+            return not (x.is_cuda and torch.is_autocast_enabled())
+        try:
+            return self.parameter == 0 or bool(
+                checked_parameter(ACTIVATIONS[self.name].number, self.parameter)
+            )
+        except ValueError:
+            return False
 
 
 def named(name: str, options: Mapping[str, Any]) -> Activation:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from siluet._core import kernels
 from siluet.torch._activation import Activation, activate, named
@@ -17,7 +18,6 @@ from siluet.torch._runtime import (
     Function,
     differentiate,
     is_plain,
-    laid_out_as,
     launch,
     needs_expression,
     new_like,
@@ -57,19 +57,19 @@ def _with_workspace(norm: Any, x: Tensor) -> Maybe:
 
 def _forward(
     plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any]
-) -> tuple[Tensor, Any, Any]:
+) -> tuple[Tensor, Any]:
+    """The result, and the mean and variance that were measured."""
     out = new_like(x)
     if not plan.measures:
         launch(x, plan.norm(x, weight, bias, *running).apply, x, out)
-        return out, *running
+        return out, None
     batch, channels, _, _, groups = plan.shape
-    mean = x.new_empty(batch * groups or channels, dtype=_parameter_type(x))
-    variance = torch.empty_like(mean)
-    norm = plan.norm(x, weight, bias, mean, variance)
+    statistics = x.new_empty(2, batch * groups or channels, dtype=_parameter_type(x))
+    norm = plan.norm(x, weight, bias, *statistics.unbind())
     norm.set_running(*running, plan.momentum)
     _workspace = _with_workspace(norm, x)
     launch(x, norm.forward, x, out)
-    return out, mean, variance
+    return out, statistics
 
 
 class _Normalize(Function):
@@ -77,15 +77,18 @@ class _Normalize(Function):
     def forward(
         ctx: Any, x: Tensor, weight: Maybe, bias: Maybe, plan: _Plan, running: Sequence[Any]
     ) -> Tensor:
-        constants = running if plan.measures else [array.clone() for array in running]
-        out, mean, variance = _forward(plan, x, weight, bias, constants)
-        ctx.save_for_backward(x, weight, bias, mean, variance)
+        out, statistics = _forward(plan, x, weight, bias, running)
+        # In a shape that PyTorch's own never saves, so that a checkpoint cannot mistake the two.
+        ctx.save_for_backward(
+            statistics if plan.measures else torch.stack(running), x, weight, bias
+        )
         ctx.plan = plan
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        x, weight, bias, mean, variance = ctx.saved_tensors
+        statistics, x, weight, bias = ctx.saved_tensors
+        mean, variance = statistics.contiguous().unbind()
         plan = ctx.plan
         if needs_expression(grad):
 
@@ -95,32 +98,37 @@ class _Normalize(Function):
             return *differentiate(expression, [x, weight, bias], grad), None, None
 
         x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
-        grad, grad_x = laid_out_as(x, grad), new_like(x)
+        grad_x = new_like(x)
+        if grad.stride() != x.stride():
+            grad = grad_x.copy_(grad)  # the kernel then works in place
+        _, of_weight, of_bias, *_ = ctx.needs_input_grad
         sums = mean.new_empty(plan.shape[1]), mean.new_empty(plan.shape[1])
         norm = plan.norm(x, weight, bias, mean, variance)
         _workspace = _with_workspace(norm, x)
         if plan.measures:
             launch(x, norm.backward, grad, x, grad_x, *sums)
         else:
-            if any(ctx.needs_input_grad[1:3]):
+            if of_weight or of_bias:
                 launch(x, norm.parameter_gradients, grad, x, *sums)
             launch(x, norm.input_gradient, grad, x, None, None, 0, grad_x)
-        wanted = (
-            s if needed else None for s, needed in zip(sums, ctx.needs_input_grad[1:3], strict=True)
-        )
-        return grad_x, *wanted, None, None
+        return grad_x, sums[0] if of_weight else None, sums[1] if of_bias else None, None, None
 
 
 def _arranged(x: Tensor, channels_last: bool) -> Tensor:
     if not channels_last:
         return x.contiguous()
-    if x.is_contiguous(memory_format=torch.channels_last):
-        return x
-    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+    return x.contiguous(
+        memory_format=torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    )
 
 
 def _is_channels_last(x: Tensor) -> bool:
-    return x.dim() > 2 and x.stride(1) == 1 and not x.is_contiguous()
+    """As PyTorch judges it, since the output must have the strides that its own would."""
+    if x.is_contiguous():
+        return False
+    if x.is_contiguous(memory_format=torch.channels_last):
+        return True
+    return suggest_memory_format(x) != torch.contiguous_format
 
 
 def _fit(x: Tensor, shape: tuple[int, ...], *arrays: Maybe) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as module_globals
 
@@ -80,6 +81,18 @@ def own_forward(module: nn.Module) -> Any:
     return vars(_forward_owner(module.__class__))["forward"]
 
 
+_hooked_in_forward = False
+
+
+def _hooked_globally() -> bool:
+    """As it was in the forward pass, which a checkpoint must repeat during backward."""
+    global _hooked_in_forward
+    hooked = bool(module_globals._has_any_global_hook())
+    if hooked is not _hooked_in_forward and torch._C._current_graph_task_id() == -1:
+        _hooked_in_forward = hooked
+    return _hooked_in_forward
+
+
 def is_unobserved(module: nn.Module) -> bool:
     """Whether calling the module is nothing more than its class's `forward`."""
     return not (
@@ -90,7 +103,7 @@ def is_unobserved(module: nn.Module) -> bool:
         or module._compiled_call_impl
         or "forward" in module.__dict__
         or type(module).__call__ is not nn.Module.__call__
-        or module_globals._has_any_global_hook()
+        or _hooked_globally()
     )
 
 

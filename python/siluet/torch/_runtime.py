@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from siluet._core import kernels
 
@@ -21,13 +22,18 @@ _library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
 _CPU = kernels.torch_executor(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value)
 
 
+def _is_being_captured() -> bool:
+    """Modes that only watch do not count: a checkpoint must recompute as it first computed."""
+    return any(mode.is_infra_mode() for mode in _get_current_dispatch_mode_stack())
+
+
 def is_eager() -> bool:
     """False while anything records or transforms operators: it must see PyTorch's own."""
     return not (
         torch.compiler.is_compiling()
         or torch._C._is_tracing()
         or torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
+        or (torch._C._len_torch_dispatch_stack() and _is_being_captured())
         or forward_ad._current_level >= 0
     )
 
@@ -39,7 +45,7 @@ def is_plain(x: Any) -> bool:
         and x.dtype in DTYPES
         and (x.is_cpu or (x.is_cuda and kernels.has_cuda and x.dtype is not torch.float64))
         and torch._C._has_storage(x)
-        and not (x.is_nested or x.is_neg())
+        and not (x.is_nested or x.is_neg() or x._is_zerotensor())
     )
 
 
