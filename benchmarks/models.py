@@ -72,9 +72,9 @@ def speed_rows() -> Iterator[list[str]]:
                 make().to(memory_format=layout),
                 torch.rand(shape).to(memory_format=layout),
             )
-            yield [f"{name}, training, {label}", *ratio(model, partial(step, images=images), 7)]
+            yield [f"{name}, training, {label}", *ratio(model, partial(step, images=images), 11)]
             label = f"{name.partition(',')[0]}, inference on one image, {label}"
-            yield [label, *ratio(model, lambda m, image=images[:1]: inference(m, image), 21)]  # type: ignore[misc]
+            yield [label, *ratio(model, lambda m, image=images[:1]: inference(m, image), 41)]  # type: ignore[misc]
 
     from transformers import LlamaConfig, LlamaForCausalLM
 

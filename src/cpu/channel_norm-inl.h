@@ -3,6 +3,9 @@
 
 namespace siluet::SILUET_TARGET {
 
+// A first pass goes down, from the end that was written last; the second then starts in cache too.
+enum class Order : uint8_t { kUp, kDown };
+
 // Cuts the array into cells: a block of channels by a chunk of that block's tiles.
 template <class T>
 class ChannelGrid {
@@ -40,14 +43,16 @@ class ChannelGrid {
 
   // Calls visit(cell, lines), after prepare(channel, line, lines) for each of the cell's channels.
   template <class Prepare, class Visit>
-  void ForEachCell(const Executor* executor, const Prepare& prepare, const Visit& visit) const {
+  void ForEachCell(const Executor* executor, Order order, const Prepare& prepare,
+                   const Visit& visit) const {
     const size_t grain = DivideRoundingUp(kChunkElements * chunks_, block_channels_ * positions_);
     ParallelFor(executor, chunks_ * blocks_, grain, [&](size_t begin, size_t end) HWY_ATTR {
       LineCoefficients<T> lines;
-      for (size_t i = begin; i < end; ++i) {
+      for (size_t done = 0; done < end - begin; ++done) {
+        const size_t i = order == Order::kUp ? begin + done : end - 1 - done;
         const size_t first = i % blocks_ * block_channels_;
         const Cell cell{i / blocks_, first, std::min(block_channels_, channels_ - first)};
-        if (i == begin || blocks_ > 1) {
+        if (done == 0 || blocks_ > 1) {
           for (size_t line = 0; line < cell.channels; ++line) prepare(first + line, line, lines);
         }
         visit(cell, lines);
@@ -115,7 +120,8 @@ class ChannelNorm {
         workspace_(static_cast<double*>(norm.workspace)),
         channels_(norm.channels),
         group_size_(norm.groups == 0 ? 1 : norm.channels / norm.groups),
-        group_values_(group_size_ * norm.batch * norm.spatial) {}
+        group_values_(group_size_ * norm.batch * norm.spatial),
+        streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes) {}
 
   void Statistics(const void* x) const {
     const auto prepare = [&](size_t channel, size_t line, Lines& lines)
@@ -135,16 +141,20 @@ class ChannelNorm {
   }
 
   void Apply(const void* x, void* out) const {
-    grid_.ForEachCell(executor_, Normalizing(), [&](const Cell& cell, const Lines& lines) HWY_ATTR {
-      Buffer<T> buffer;
-      grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-        T* y = stage_.Open(out, tile, buffer.data());
-        T* z = activator_.IsIdentity() ? y : buffer.data();
-        Normalize(tile, stage_.Read(x, tile, buffer.data()), lines, z);
-        activator_.Forward(z, y, tile.Size(), stage_.Next(tile, x, out, out));
-        stage_.Close(out, tile, y);
-      });
-    });
+    grid_.ForEachCell(
+        executor_, Order::kUp, Normalizing(), [&](const Cell& cell, const Lines& lines) HWY_ATTR {
+          Buffer<T> buffer;
+          grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
+            T* y = stage_.Open(out, tile, buffer.data());
+            const bool stream = streams_ && x != out && y != buffer.data();
+            T* z = activator_.IsIdentity() && !stream ? y : buffer.data();
+            Normalize(tile, stage_.Read(x, tile, buffer.data()), lines, z);
+            activator_.Forward(z, y, tile.Size(),
+                               stream ? stage_.Next(tile, x, x, x) : stage_.Next(tile, x, out, out),
+                               stream);
+            stage_.Close(out, tile, y);
+          });
+        });
   }
 
   // For each channel, the gradients of its bias (plain) and its weight (weighted). If `grad_x` is
@@ -175,19 +185,20 @@ class ChannelNorm {
       Normalizing()(channel, line, lines);
       lines.Set(line, feedback(Group(channel)));
     };
-    grid_.ForEachCell(executor_, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
-      Buffers buffers;
-      grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-        const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
-        const T* dz =
-            kept ? stage_.Read(grad_x, tile, buffers.z.data())
-                 : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(), grad_x);
-        T* dx = stage_.Open(grad_x, tile, buffers.z.data());
-        Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(), lines.Feedbacks(),
-                            dx);
-        stage_.Close(grad_x, tile, dx);
-      });
-    });
+    grid_.ForEachCell(
+        executor_, Order::kUp, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
+          Buffers buffers;
+          grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
+            const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
+            const T* dz =
+                kept ? stage_.Read(grad_x, tile, buffers.z.data())
+                     : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(), grad_x);
+            T* dx = stage_.Open(grad_x, tile, buffers.z.data());
+            Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(),
+                                lines.Feedbacks(), dx);
+            stage_.Close(grad_x, tile, dx);
+          });
+        });
   }
 
  private:
@@ -217,14 +228,15 @@ class ChannelNorm {
 
   template <class Prepare, class AddCell>
   SumArrays Reduce(const Prepare& prepare, const AddCell& add_cell) const {
-    grid_.ForEachCell(executor_, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
-      alignas(64) std::array<double, 2 * kMostLines> memory;  // apart from other threads' lines
-      const SumArrays sums = ZeroSumsAt(memory.data(), cell.channels);
-      add_cell(cell, lines, sums);
-      const SumArrays chunk = SumsAt(workspace_ + cell.chunk * 2 * channels_, channels_);
-      std::copy_n(sums.plain, cell.channels, chunk.plain + cell.first_channel);
-      std::copy_n(sums.weighted, cell.channels, chunk.weighted + cell.first_channel);
-    });
+    grid_.ForEachCell(
+        executor_, Order::kDown, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
+          alignas(64) std::array<double, 2 * kMostLines> memory;  // apart from other threads' lines
+          const SumArrays sums = ZeroSumsAt(memory.data(), cell.channels);
+          add_cell(cell, lines, sums);
+          const SumArrays chunk = SumsAt(workspace_ + cell.chunk * 2 * channels_, channels_);
+          std::copy_n(sums.plain, cell.channels, chunk.plain + cell.first_channel);
+          std::copy_n(sums.weighted, cell.channels, chunk.weighted + cell.first_channel);
+        });
     return Total(workspace_, channels_, grid_.Chunks(), 2 * channels_);
   }
 
@@ -254,6 +266,7 @@ class ChannelNorm {
   size_t channels_;
   size_t group_size_;
   size_t group_values_;
+  bool streams_;
 };
 
 template <class T, class Use>

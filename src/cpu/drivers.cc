@@ -9,9 +9,6 @@
 namespace siluet::cpu {
 namespace {
 
-// From here, the outputs and their inputs overflow the last-level cache that a core can count on.
-constexpr size_t kStreamingBytes = size_t{16} << 20;
-
 // In place, the lines to be written are in cache already.
 bool ShouldStream(const Operands& operands, size_t output_bytes) {
   const bool in_place =

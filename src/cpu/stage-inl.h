@@ -131,9 +131,10 @@ class Activator {
 
   bool IsIdentity() const { return is_identity_; }
 
-  void Forward(const T* x, T* out, size_t count, Upcoming upcoming) const {
+  void Forward(const T* x, T* out, size_t count, Upcoming upcoming, bool stream = false) const {
     if (is_identity_ && x == out) return;
-    forward_({.parameter = parameter_, .x = x, .out = out, .upcoming = upcoming}, 0, count);
+    forward_({.parameter = parameter_, .x = x, .out = out, .stream = stream, .upcoming = upcoming},
+             0, count);
   }
 
   void Backward(const T* grad, const T* x, T* out, size_t count, Upcoming upcoming) const {

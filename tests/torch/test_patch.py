@@ -12,16 +12,20 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import siluet.torch as st
 from checks import saved_bytes
+from siluet.torch._patch import _FEWEST_ELEMENTS
+
+
+@pytest.fixture(autouse=True)
+def _fuse_small_tensors_in_inference_too(monkeypatch):
+    monkeypatch.setitem(_FEWEST_ELEMENTS, False, 0)
 
 
 class Conv(nn.Module):
-    shared_activation = nn.SiLU()
-
     def __init__(self, channels):
         super().__init__()
         self.conv = nn.Conv2d(channels, channels, 1, bias=False)
         self.bn = nn.BatchNorm2d(channels)
-        self.act = copy.deepcopy(self.shared_activation)
+        self.act = nn.SiLU()
 
     def forward(self, x):
         return self.act(self.bn(self.conv(x)))
@@ -100,7 +104,7 @@ def test_same_results_gradients_and_statistics(device, memory_format, training):
 
 
 def test_what_is_fused_is_reported_and_can_be_undone():
-    model = network().append(nn.BatchNorm2d(8))
+    model = network().append(nn.LayerNorm(16))
     keys, parameters, text = list(model.state_dict()), list(model.parameters()), repr(model)
     assert st.patch(st.patch(model)) is model
     assert (list(model.state_dict()), repr(model)) == (keys, text)
@@ -111,7 +115,7 @@ def test_what_is_fused_is_reported_and_can_be_undone():
     report = st.report(model)
     assert list(report.fused) == ["", "0", "1", "4", "9"]
     assert list(report.left) == ["5", "10"]
-    assert "1 x BatchNorm2d: no activation is certain to follow it, such as 10" in str(report)
+    assert "1 x LayerNorm: no activation is certain to follow it, such as 10" in str(report)
     assert type(st.unpatch(model)) is nn.Sequential
     assert kernels_in(model(images())) == []
 

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cache, wraps
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
+from torch._C import _is_tracing
+from torch.compiler import is_compiling
 
 from siluet.torch._patterns import PATTERNS, Pattern
 from siluet.torch._recognize import SAME_AS_BASE, describe, is_unobserved
-from siluet.torch._runtime import has_kernel, is_eager
+from siluet.torch._runtime import has_kernel
 
 __all__ = ["Report", "patch", "report", "unpatch"]
 
@@ -18,8 +20,9 @@ Model = TypeVar("Model", bound=nn.Module)
 _PATTERNS = {pattern.name: pattern for pattern in PATTERNS}
 _PATTERN = "_siluet_pattern"
 
-# Below this, PyTorch's operators finish before a call through Python would.
-_FEWEST_ELEMENTS = 4096
+# Below these, PyTorch's operators finish before a call through Python would. By the module's
+# `training`, not by grad mode, which differs between a checkpoint's two passes.
+_FEWEST_ELEMENTS = {True: 4096, False: 100_000}
 
 
 def _blank(base: type, pattern_name: str) -> Any:
@@ -33,14 +36,14 @@ def _patched_class(base: Any, pattern_name: str) -> type:
 
     @wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        x = args[0] if len(args) == 1 and not kwargs and not is_compiling() else None
         if (
-            is_eager()
-            and len(args) == 1
-            and not kwargs
-            and has_kernel(args[0])
-            and args[0].numel() >= _FEWEST_ELEMENTS
+            type(x) is Tensor
+            and not _is_tracing()
+            and x.numel() >= _FEWEST_ELEMENTS[self.training]
+            and has_kernel(x)
         ):
-            result = run(self, args[0])
+            result = run(self, x)
             if result is not NotImplemented:
                 return result
         return original(self, *args, **kwargs)

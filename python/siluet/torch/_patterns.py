@@ -17,6 +17,7 @@ from siluet.torch._recognize import (
     norm_of,
     own_forward,
     run_batch_norm,
+    run_checked_batch_norm,
 )
 
 
@@ -52,6 +53,16 @@ def _run_activation(module: Any, x: Tensor) -> Any:
     if activation is None or (inplace and x.requires_grad):  # it would take two more copies
         return NotImplemented
     return activate(x, activation, inplace)
+
+
+def _is_batch_norm(module: Any) -> bool:
+    return kind_of(module) == "torch.nn.modules.batchnorm._BatchNorm"
+
+
+def _run_lone_batch_norm(module: Any, x: Tensor) -> Any:
+    if not module.training:  # PyTorch's inference is one pass already
+        return NotImplemented
+    return run_checked_batch_norm(module, x, Activation("identity"))
 
 
 def _run_dropout(module: Any, x: Tensor) -> Any:
@@ -137,6 +148,7 @@ def run_gated_mlp(module: Any, x: Tensor) -> Any:
 
 PATTERNS = (
     Pattern("activation", lambda m: bool(_lone_activation(m)), _lone_activation, _run_activation),
+    Pattern("norm", _is_batch_norm, lambda m: [m], _run_lone_batch_norm),
     Pattern(
         "dropout",
         lambda m: bool(dropping_of(m, Activation("identity"))),

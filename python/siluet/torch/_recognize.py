@@ -137,7 +137,7 @@ def run_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
     )
 
 
-def _run_checked_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
+def run_checked_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
     module._check_input_dim(x)
     return run_batch_norm(module, x, activation)
 
@@ -145,7 +145,7 @@ def _run_checked_batch_norm(module: Any, x: Tensor, activation: Activation) -> T
 RunNorm = Callable[[Any, Tensor, Activation], Tensor]
 
 _NORMS: dict[str, RunNorm] = {
-    "torch.nn.modules.batchnorm._BatchNorm": _run_checked_batch_norm,
+    "torch.nn.modules.batchnorm._BatchNorm": run_checked_batch_norm,
     "torch.nn.modules.normalization.GroupNorm": lambda m, x, f: _norm.group_norm(
         f, x, m.num_groups, m.weight, m.bias, m.eps
     ),
