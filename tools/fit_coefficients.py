@@ -181,6 +181,14 @@ def header() -> Iterator[str]:
             result = fit_exp2(form, bits, degree)
             yield from polynomial(form, "kExp2", f"{form.name}, {bits}", result)
 
+    powers = [2 ** (mpf(j) / 32) for j in range(32)]
+    residues = [FLOAT.round(power / FLOAT.round(power) - 1) for power in powers]
+    finer = fit_exp2(FLOAT, 5, 3)
+    yield "\n// What each entry of kExp2Table<float, 5> lacks, relatively, and a P(r) to match;"
+    yield f"// error {float(finer.error):.2f}"
+    yield f"inline constexpr std::array kExp2Residues{FLOAT.literals(residues)};"
+    yield f"inline constexpr std::array kExp2Finer{FLOAT.literals(finer.coefficients)};"
+
     for name, meaning, fitter in (
         ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1),
         ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p),

@@ -3,7 +3,8 @@
 
 namespace siluet::SILUET_TARGET {
 
-// A first pass goes down, from the end that was written last; the second then starts in cache too.
+// Through an array too large for the cache, a first pass goes down, from the end that was written
+// last; the second then starts in cache too.
 enum class Order : uint8_t { kUp, kDown };
 
 // Cuts the array into cells: a block of channels by a chunk of that block's tiles.
@@ -229,7 +230,8 @@ class ChannelNorm {
   template <class Prepare, class AddCell>
   SumArrays Reduce(const Prepare& prepare, const AddCell& add_cell) const {
     grid_.ForEachCell(
-        executor_, Order::kDown, prepare, [&](const Cell& cell, const Lines& lines) HWY_ATTR {
+        executor_, streams_ ? Order::kDown : Order::kUp, prepare,
+        [&](const Cell& cell, const Lines& lines) HWY_ATTR {
           alignas(64) std::array<double, 2 * kMostLines> memory;  // apart from other threads' lines
           const SumArrays sums = ZeroSumsAt(memory.data(), cell.channels);
           add_cell(cell, lines, sums);

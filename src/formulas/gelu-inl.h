@@ -13,9 +13,7 @@ class Gelu {
 
   SILUET_INLINE V Value(auto range, V x) const {
     const V a = AtMost(range, Abs(x), kNormalEnd<T>);
-    const auto e = Exp2<Extreme::kTiny, V, 0>(range, a, Rate(a));  // no room for a table's error
-    const V tail = e.excess.Restore(Div(e.Times(a), NormalDivisor(a)));
-    return Sub(Max(x, Splat<V>(-0.0)), tail);
+    return LessNormalTail(range, Max(x, Splat<V>(-0.0)), a, Rate(a));
   }
 
   // Φ(-a) - a φ(a) at -a, and 1 minus that at a.

@@ -82,6 +82,18 @@ inline constexpr std::array kExp2<double, 4>{0x1.62e42fefa39fdp-1,  0x1.ebfbdff8
                                              0x1.c6b08d6e8b615p-5,  0x1.3b2ab6fdc03e7p-7,
                                              0x1.5d89be65ca7ccp-10, 0x1.43085b8fee878p-13};
 
+// What each entry of kExp2Table<float, 5> lacks, relatively, and a P(r) to match;
+// error 0.00
+inline constexpr std::array kExp2Residues{
+    0x0p+0F,          -0x1.947414p-25F, 0x1.8d96d4p-25F,  -0x1.dda2fcp-25F, -0x1.9c0c22p-27F,
+    -0x1.a2fbb2p-25F, 0x1.964904p-25F,  -0x1.2b0dbcp-25F, 0x1.125002p-25F,  -0x1.cde8cep-26F,
+    0x1.370be4p-25F,  0x1.336de2p-30F,  -0x1.0a355p-25F,  -0x1.c541b4p-26F, -0x1.00d8acp-27F,
+    -0x1.6cb284p-25F, 0x1.26055cp-26F,  0x1.8b2bb8p-26F,  -0x1.05cb44p-25F, -0x1.1c2142p-26F,
+    0x1.67a1cap-28F,  -0x1.348e56p-25F, 0x1.a3b5e4p-28F,  -0x1.0b7ec8p-25F, -0x1.f9c304p-27F,
+    -0x1.e4c886p-26F, -0x1.6961b4p-28F, -0x1.b5151ep-28F, -0x1.a5217cp-28F, -0x1.ab7132p-26F,
+    0x1.61428ep-28F,  -0x1.2ad5f8p-27F};
+inline constexpr std::array kExp2Finer{0x1.62e43p-1F, 0x1.ebfce8p-3F, 0x1.c69d52p-5F};
+
 // e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2
 template <class T>
 inline constexpr auto kExpm1 = nullptr;

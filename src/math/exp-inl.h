@@ -33,9 +33,9 @@ inline constexpr auto kScaleTable = [] {
 
 // 2^(x · rate) = 2^k · 2^r, with k a multiple of 2^-kBits and |r| ≤ 2^-(kBits + 1). The product is
 // never rounded before k is subtracted, so a large exponent costs no accuracy. Without a table
-// (kBits = 0) the scale is exact. The exponent may come to kVanishingExponent towards kExtreme, and
-// to kOrdinaryExponent the other way.
-template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, class Range>
+// (kBits = 0) the scale is exact; kFiner makes up for a 32-entry table's rounding. The exponent may
+// come to kVanishingExponent towards kExtreme, and to kOrdinaryExponent the other way.
+template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, bool kFiner = false, class Range>
   requires(!kCoarse<V>)
 SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
   using T = Lane<V>;
@@ -48,7 +48,12 @@ SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate)
   if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
   const V scale = AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded));
   const Excess<V, Range, kExtreme> excess(minus_k);
-  return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+  if constexpr (kFiner) {
+    const V fraction = MulAdd(r, Polynomial<kExp2Finer>(r), Lookup<0>(kExp2Residues, rounded));
+    return {excess.RemoveFrom(scale), fraction, excess};
+  } else {
+    return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+  }
 }
 
 // For results bound for 16 bits, a rounded exponent and the hardware's power do; the fraction is 0.

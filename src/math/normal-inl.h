@@ -22,4 +22,17 @@ SILUET_INLINE V NormalDivisor(V a) {
   return FusedMulAdd(a, Splat<V>(kSqrtTwoPi.hi), remainder);
 }
 
+// base - a Φ(-a), where e^(-a²/2) = 2^(a · rate). There is no room for a plain table's error.
+template <class V>
+SILUET_INLINE V LessNormalTail(auto range, V base, V a, Pair<V> rate) {
+  if constexpr (kLookupBits<V> == 5) {
+    // The pieces leave room for one more rounding, which lets the division run beside the power.
+    const auto e = Exp2<Extreme::kTiny, V, 5, true>(range, a, rate);
+    return NegMulAdd(Div(a, NormalDivisor(a)), e.excess.Restore(e.Value()), base);
+  } else {
+    const auto e = Exp2<Extreme::kTiny, V, 0>(range, a, rate);
+    return Sub(base, e.excess.Restore(Div(e.Times(a), NormalDivisor(a))));
+  }
+}
+
 }  // namespace siluet::SILUET_TARGET

@@ -87,7 +87,14 @@ def test_batch_norm_in_training_and_inference(dtype, shape, layout):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize(
     ("shape", "groups"),
-    [((1, 1, 1), 1), ((5, 6), 3), ((2, 12, 5, 7), 4), ((9, 4, 2500), 1), ((2, 1030, 3), 2)],
+    [
+        ((1, 1, 1), 1),
+        ((5, 6), 3),
+        ((2, 12, 5, 7), 4),
+        ((9, 4, 2500), 1),
+        ((2, 1030, 3), 2),
+        ((3, 12, 4100), 6),
+    ],
 )
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_group_norm(dtype, shape, groups, layout):
