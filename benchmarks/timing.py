@@ -29,6 +29,5 @@ def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]
 
 
 def print_table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:
-    print(f"\n{title}\n\n| {' | '.join(header)} |\n|{' --- |' * len(header)}")
-    for row in rows:
-        print(f"| {' | '.join(row)} |", flush=True)
+    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)]
+    print(f"\n{title}\n", *lines, sep="\n", flush=True)

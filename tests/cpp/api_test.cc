@@ -11,7 +11,7 @@
 #endif
 
 #include "cpp/support.h"
-#include "siluet/siluet.hpp"
+#include "siluet/fused.hpp"
 
 namespace siluet::testing {
 namespace {
@@ -97,9 +97,24 @@ TEST(Api, ReachesPastThirtyTwoBitOffsets) {
   const Executor last_task_only{.run = [](void*, int64_t count, siluet_tasks tasks,
                                           void* job) { tasks(count - 1, count, job); },
                                 .context = nullptr};
+  const auto expect_last = [&](uint16_t bits) {
+    EXPECT_EQ(x.back().bits, bits);
+    EXPECT_EQ(x[(kCount - 1) % (size_t{1} << 32)].bits, 0);
+  };
   sigmoid(x, x, &last_task_only);
-  EXPECT_EQ(x.back().bits, 0x3800);
-  EXPECT_EQ(x[(kCount - 1) % (size_t{1} << 32)].bits, 0);
+  expect_last(0x3800);  // 1/2
+  glu({SILUET_RELU}, x, x, x, &last_task_only);
+  expect_last(0x3400);  // 1/4
+  dropout(SILUET_TANH, {.p = 0, .seed = 0}, x, x, &last_task_only);
+  expect_last(0x33D6);  // tanh(1/4)
+  const std::vector<float> weight(32768, 2);
+  Norm<float16>{.batch = 1,
+                .channels = 32768,
+                .spatial = 131073,
+                .weight = weight,
+                .executor = &last_task_only}
+      .infer(x, x);
+  expect_last(0x37D6);
   munmap(memory, x.size_bytes());
 }
 
