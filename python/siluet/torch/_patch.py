@@ -36,7 +36,7 @@ def _patched_class(base: Any, pattern_name: str) -> type:
 
     @wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        x = args[0] if len(args) == 1 and not kwargs and not is_compiling() else None
+        x: Any = args[0] if len(args) == 1 and not kwargs and not is_compiling() else None
         if (
             type(x) is Tensor
             and not _is_tracing()
