@@ -17,18 +17,33 @@ struct Gate {
   double up_offset = 0;
 };
 
+// Backward must be given the same mask as forward.
+struct Mask {
+  double p;
+  std::uint64_t seed;
+  std::uint64_t stream = 0;
+  bool alpha = false;
+};
+
+namespace detail {
+
+inline siluet_glu describe(const Gate& unit, siluet_dtype dtype, std::size_t count) {
+  const Activation& f = unit.activation;
+  return {f.kind, f.parameter, dtype, unit.limit, unit.up_offset, 1, count};
+}
+
+inline siluet_dropout describe(Activation f, const Mask& mask, siluet_dtype dtype) {
+  return {f.kind, f.parameter, dtype, mask.p, mask.alpha, mask.seed, mask.stream, nullptr};
+}
+
+}  // namespace detail
+
 template <Output Out>
 void glu(const Gate& unit, Input<Out> gate, Input<Out> up, Out&& out,
          const Executor* executor = nullptr) {
   detail::check_size("up", up.size(), gate.size());
   detail::check_size("out", std::size(out), gate.size());
-  const siluet_glu call{unit.activation.kind,
-                        unit.activation.parameter,
-                        detail::dtype_in<Out>,
-                        unit.limit,
-                        unit.up_offset,
-                        1,
-                        gate.size()};
+  const siluet_glu call = detail::describe(unit, detail::dtype_in<Out>, gate.size());
   detail::check(siluet_glu_forward(&call, {gate.data(), 0, 1}, {up.data(), 0, 1},
                                    {std::data(out), 0, 1}, executor));
 }
@@ -41,13 +56,7 @@ void glu_backward(const Gate& unit, Input<Out> grad, Input<Out> gate, Input<Out>
   detail::check_size("up", up.size(), gate.size());
   detail::check_size("grad_gate", std::size(grad_gate), gate.size());
   detail::check_size("grad_up", grad_up.size(), gate.size());
-  const siluet_glu call{unit.activation.kind,
-                        unit.activation.parameter,
-                        detail::dtype_in<Out>,
-                        unit.limit,
-                        unit.up_offset,
-                        1,
-                        gate.size()};
+  const siluet_glu call = detail::describe(unit, detail::dtype_in<Out>, gate.size());
   detail::check(siluet_glu_backward(&call, {grad.data(), 0, 1}, {gate.data(), 0, 1},
                                     {up.data(), 0, 1}, {std::data(grad_gate), 0, 1},
                                     {grad_up.data(), 0, 1}, executor));
@@ -63,20 +72,11 @@ void geglu(Input<Out> gate, Input<Out> up, Out&& out, const Executor* executor =
   glu({SILUET_GELU}, gate, up, out, executor);
 }
 
-// Backward must be given the same mask as forward.
-struct Mask {
-  double p;
-  std::uint64_t seed;
-  std::uint64_t stream = 0;
-  bool alpha = false;
-};
-
 template <Output Out>
 void dropout(Activation f, const Mask& mask, Input<Out> x, Out&& out,
              const Executor* executor = nullptr) {
   detail::check_size("out", std::size(out), x.size());
-  const siluet_dropout call{f.kind,     f.parameter, detail::dtype_in<Out>, mask.p,
-                            mask.alpha, mask.seed,   mask.stream,           nullptr};
+  const siluet_dropout call = detail::describe(f, mask, detail::dtype_in<Out>);
   detail::check(siluet_dropout_forward(&call, x.data(), std::data(out), x.size(), executor));
 }
 
@@ -85,8 +85,7 @@ void dropout_backward(Activation f, const Mask& mask, Input<Out> grad, Input<Out
                       const Executor* executor = nullptr) {
   detail::check_size("grad", grad.size(), x.size());
   detail::check_size("out", std::size(out), x.size());
-  const siluet_dropout call{f.kind,     f.parameter, detail::dtype_in<Out>, mask.p,
-                            mask.alpha, mask.seed,   mask.stream,           nullptr};
+  const siluet_dropout call = detail::describe(f, mask, detail::dtype_in<Out>);
   detail::check(
       siluet_dropout_backward(&call, grad.data(), x.data(), std::data(out), x.size(), executor));
 }
