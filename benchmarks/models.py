@@ -38,6 +38,13 @@ def yolo() -> Any:
     return model
 
 
+def llama_config() -> Any:
+    from transformers import LlamaConfig
+
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9}
+    return LlamaConfig(num_hidden_layers=30, num_key_value_heads=3, **sizes)
+
+
 def detector_step(model: Any, images: torch.Tensor) -> Call:
     boxes = torch.tensor([[0.5, 0.5, 0.3, 0.4]]).repeat(len(images), 1)
     batch = {
@@ -55,8 +62,9 @@ VISION: dict[str, tuple[Callable[[], Any], Callable[..., Call], tuple[int, ...]]
 }
 
 
-def ratio(model: Any, make_call: Callable[[Any], Call], rounds: int) -> list[str]:
-    calls = {"patched": make_call(st.patch(copy.deepcopy(model))), "plain": make_call(model)}
+def ratio(model: Any, make_call: Callable[[Any], Call], rounds: int, **options: bool) -> list[str]:
+    patched = st.patch(copy.deepcopy(model), **options)
+    calls = {"patched": make_call(patched), "plain": make_call(model)}
     ours, theirs = interleaved(calls, rounds).values()
     return [f"{ours * 1e3:.4g}", f"{theirs / ours:.2f}×"]
 
@@ -72,14 +80,16 @@ def speed_rows() -> Iterator[list[str]]:
                 make().to(memory_format=layout),
                 torch.rand(shape).to(memory_format=layout),
             )
-            yield [f"{name}, training, {label}", *ratio(model, partial(step, images=images), 11)]
+            train = partial(step, images=images)
+            yield [f"{name}, training, {label}", *ratio(model, train, 15)]
+            if layout is torch.channels_last:
+                yield ["The same with `recompute=True`", *ratio(model, train, 9, recompute=True)]
             label = f"{name.partition(',')[0]}, inference on one image, {label}"
-            yield [label, *ratio(model, lambda m, image=images[:1]: inference(m, image), 41)]  # type: ignore[misc]
+            yield [label, *ratio(model, lambda m, image=images[:1]: inference(m, image), 61)]  # type: ignore[misc]
 
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import LlamaForCausalLM
 
-    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_attention_heads": 9}
-    llama = LlamaForCausalLM(LlamaConfig(num_hidden_layers=30, num_key_value_heads=3, **sizes))
+    llama = LlamaForCausalLM(llama_config())
     token = torch.ones(1, 1, dtype=torch.int64)
     yield [
         "LLaMA of SmolLM2-135M's shape, one token",
@@ -91,11 +101,7 @@ def speed_rows() -> Iterator[list[str]]:
     yield ["`silu` on 64 elements", f"{ours * 1e3:.4f}", f"{theirs / ours:.2f}×"]
 
 
-def mebibytes(name: str, patched: bool) -> tuple[float, float]:
-    """What one step saves for backward, and the peak resident size of a process that runs it."""
-    make, step, shape = VISION[name]
-    model = (st.patch(make()) if patched else make()).to(memory_format=torch.channels_last)
-    call = step(model, torch.rand(shape).to(memory_format=torch.channels_last))
+def saved_mebibytes(call: Call, model: Any) -> float:
     saved = {}
 
     def pack(tensor: torch.Tensor) -> torch.Tensor:
@@ -104,28 +110,48 @@ def mebibytes(name: str, patched: bool) -> tuple[float, float]:
 
     with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
         call()
+    weights = {parameter.data_ptr() for parameter in model.parameters()}
+    return float(sum(size for address, size in saved.items() if address not in weights)) / 2**20
+
+
+PATCHES: dict[str, Callable[[Any], Any]] = {
+    "Unpatched": lambda model: model,
+    "Patched": st.patch,
+    "With `recompute=True`": partial(st.patch, recompute=True),
+}
+MLP = "LLaMA MLP, 576 × 1536, 2048 tokens"
+
+
+def mebibytes(name: str, how: str) -> tuple[float, float]:
+    """What one step saves for backward, and the peak resident size of a process that runs it."""
+    if name == MLP:
+        from transformers.models.llama.modeling_llama import LlamaMLP
+
+        model = PATCHES[how](LlamaMLP(llama_config()))
+        call = training_step(model, lambda: model(torch.rand(2048, 576)).sum())
+    else:
+        make, step, shape = VISION[name]
+        model = PATCHES[how](make()).to(memory_format=torch.channels_last)
+        call = step(model, torch.rand(shape).to(memory_format=torch.channels_last))
+    saved = saved_mebibytes(call, model)
     peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return sum(saved.values()) / 2**20, int(peak[0]) / 2**10
+    return saved, int(peak[0]) / 2**10
 
 
 def memory_rows() -> Iterator[list[str]]:
-    for name in VISION:
+    for name in (*VISION, MLP):
         with multiprocessing.get_context("spawn").Pool(2, maxtasksperchild=1) as pool:
-            ours, theirs = pool.map(partial(mebibytes, name), (True, False), chunksize=1)
-        yield [
-            name,
-            *(f"{a:.0f} of {b:.0f} ({a / b:.2f}×)" for a, b in zip(ours, theirs, strict=True)),
-        ]
+            runs = pool.map(partial(mebibytes, name), PATCHES, chunksize=1)
+        for what, (plain, *others) in zip(("saved", "peak"), zip(*runs, strict=True), strict=True):
+            yield [f"{name}, {what}", f"{plain:.0f}", *(f"{x / plain:.2f}×" for x in others)]
 
 
 def main() -> None:
     torch.set_num_threads(2)
     if "--no-page-faults" in sys.argv:
-        remove_page_faults()
+        remove_page_faults(5 << 30)
     else:
-        print_table(
-            "MiB, patched of unpatched", ["", "Saved for backward", "Peak resident"], memory_rows()
-        )
+        print_table("MiB saved for backward, and peak resident", ["", *PATCHES], memory_rows())
     print_table(
         "Patched ms, and the unpatched time as a multiple of that",
         ["", "Patched", "Unpatched"],

@@ -1,5 +1,6 @@
 """Interleaved timing, and Markdown tables of it."""
 
+import operator
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +18,11 @@ def _seconds(call: Call, repeats: int) -> float:
 
 
 def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]:
-    """Median seconds a call. Turns are short, so that a noisy spell falls on every side."""
+    """Median seconds a call.
+
+    Turns are short, so that a noisy spell falls on every side of a round; each time is taken
+    relative to its round.
+    """
     once = {key: min(_seconds(call, 1), _seconds(call, 1)) for key, call in calls.items()}
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
@@ -25,7 +30,11 @@ def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]
             if once[key] < 0.01:
                 call()  # brings its data back into cache
             samples[key].append(_seconds(call, 1 + int(5e-4 / once[key])))
-    return {key: statistics.median(times) for key, times in samples.items()}
+    paces = [statistics.geometric_mean(turns) for turns in zip(*samples.values(), strict=True)]
+    return {
+        key: statistics.median(paces) * statistics.median(map(operator.truediv, times, paces))
+        for key, times in samples.items()
+    }
 
 
 def print_table(title: str, header: list[str], rows: Iterable[list[str]]) -> None:

@@ -13,12 +13,13 @@ from timing import Call
 LAYOUTS = {"NCHW": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
-def remove_page_faults() -> None:
-    """Makes glibc keep freed memory, for the rest of the process."""
+def remove_page_faults(heap_bytes: int = 1 << 30) -> None:
+    """Makes glibc keep freed memory, and grows the heap beforehand."""
     m_trim_threshold, m_mmap_max = -1, -4
     libc = ctypes.CDLL(None)
     libc.mallopt(m_mmap_max, 0)
     libc.mallopt(m_trim_threshold, -1)
+    bytearray(heap_bytes)
 
 
 def both_ways(function: Callable[..., Any], grad: torch.Tensor, *inputs: torch.Tensor) -> Call:

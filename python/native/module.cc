@@ -5,6 +5,7 @@
 
 #include "kernels.h"
 #include "siluet/siluet.hpp"
+#include "tensors.h"
 #include "ufuncs.h"
 
 namespace nb = nanobind;
@@ -33,6 +34,7 @@ NB_MODULE(_core, module) {
   siluet::python::AddUfuncs(module);
   nb::module_ kernels = module.def_submodule("kernels");
   siluet::python::AddKernels(kernels);
+  siluet::python::AddTensorKernels(kernels);
 
   nb::list activations;
   for (unsigned i = 0; i < SILUET_ACTIVATION_COUNT; ++i) {

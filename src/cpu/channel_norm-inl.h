@@ -23,12 +23,12 @@ class ChannelGrid {
         spatial_(norm.spatial),
         positions_(norm.batch * norm.spatial) {
     if (channels_last_) {
-      block_channels_ = EvenPiece(channels_, kMostLines);
+      block_channels_ = EvenPiece(channels_, kTileElements<T>);
       tile_positions_ = kTileElements<T> / block_channels_;
       tiles_ = DivideRoundingUp(positions_, tile_positions_);
     } else {
       tile_positions_ = EvenPiece(spatial_, kTileElements<T>);
-      block_channels_ = std::min({kTileElements<T> / tile_positions_, kMostLines, channels_});
+      block_channels_ = std::min(kTileElements<T> / tile_positions_, channels_);
       tiles_ = norm.batch * DivideRoundingUp(spatial_, tile_positions_);
     }
     blocks_ = DivideRoundingUp(channels_, block_channels_);
@@ -182,6 +182,8 @@ class ChannelNorm {
   void InputGradient(GradientInputs inputs, const FeedbackOfGroup& feedback, void* grad_x,
                      bool after_sums) const {
     const bool kept = after_sums && CanKeepIn(grad_x, inputs);
+    const bool stream = streams_ && !kept && grad_x != inputs.x && grad_x != inputs.grad;
+    const Activator<T> copier(SILUET_IDENTITY, 0);
     const auto prepare = [&](size_t channel, size_t line, Lines& lines) HWY_ATTR {
       Normalizing()(channel, line, lines);
       lines.Set(line, feedback(Group(channel)));
@@ -193,10 +195,13 @@ class ChannelNorm {
             const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
             const T* dz =
                 kept ? stage_.Read(grad_x, tile, buffers.z.data())
-                     : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(), grad_x);
+                     : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(),
+                                         stream ? inputs.x : grad_x);
             T* dx = stage_.Open(grad_x, tile, buffers.z.data());
+            T* staged = stream ? buffers.z.data() : dx;
             Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(),
-                                lines.Feedbacks(), dx);
+                                lines.Feedbacks(), staged);
+            copier.Forward(staged, dx, tile.Size(), {}, true);
             stage_.Close(grad_x, tile, dx);
           });
         });
@@ -243,8 +248,10 @@ class ChannelNorm {
   }
 
   // Whether dz can wait in grad_x between the passes, unrounded, and need not be computed twice.
+  // Out of cache, computing it twice is the quicker.
   bool CanKeepIn(const void* grad_x, GradientInputs inputs) const {
-    return grad_x != nullptr && grad_x != inputs.x && stage_.IsExact() && !activator_.IsIdentity();
+    return grad_x != nullptr && grad_x != inputs.x && stage_.IsExact() &&
+           !activator_.IsIdentity() && !streams_;
   }
 
   // dz, the gradient before the activation: in `place`, unless it is the gradient itself.

@@ -18,7 +18,7 @@ class LayerNorm {
         workspace_(static_cast<double*>(norm.workspace)),
         rows_(norm.batch),
         width_(norm.channels),
-        band_rows_(std::clamp<size_t>(kTileElements<T> / width_, 1, kMostLines)),
+        band_rows_(std::max<size_t>(kTileElements<T> / width_, 1)),
         // Each chunk has sums for every column, which should be few beside its elements.
         chunks_(std::clamp<size_t>(std::min(rows_ * width_ / kChunkElements, rows_ / 64), 1,
                                    kMostChunks)),

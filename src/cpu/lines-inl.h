@@ -181,7 +181,7 @@ struct Passes {
 };
 
 // The coefficients and sums of as many lines as a tile may have.
-inline constexpr size_t kMostLines = 512;
+inline constexpr size_t kMostLines = kTileElements<float>;
 
 template <class T>
 struct alignas(64) LineCoefficients {

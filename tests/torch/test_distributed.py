@@ -10,7 +10,6 @@ from torch import nn
 from torch.distributed.fsdp import fully_shard
 
 import siluet.torch as st
-from siluet.torch._patch import _FEWEST_ELEMENTS
 from test_patch import assert_near, images, joined, kernels_in, network
 
 
@@ -29,7 +28,6 @@ def synchronized(model):
 def worker(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
-    _FEWEST_ELEMENTS[False] = 0
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
     for wrap in (nn.parallel.DistributedDataParallel, sharded, synchronized):
         torch.manual_seed(0)

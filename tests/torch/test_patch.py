@@ -12,12 +12,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import siluet.torch as st
 from checks import saved_bytes
-from siluet.torch._patch import _FEWEST_ELEMENTS
-
-
-@pytest.fixture(autouse=True)
-def _fuse_small_tensors_in_inference_too(monkeypatch):
-    monkeypatch.setitem(_FEWEST_ELEMENTS, False, 0)
 
 
 class Conv(nn.Module):
@@ -181,6 +175,71 @@ def test_other_data_flows_keep_their_results(change, before):
     assert_near(step(st.patch(patched) if before else patched, x), step(plain, x))
 
 
+@pytest.mark.parametrize("cls", [nn.SiLU, nn.BatchNorm2d.__base__, Conv])
+def test_a_forward_replaced_on_the_class_is_followed(cls, monkeypatch):
+    (patched, plain), x = twins(network().eval()), images()
+    patched(x)
+    monkeypatch.setattr(cls, "forward", lambda _, x: x.sin())
+    assert_near([patched(x)], [plain(x)])
+
+
+@torch.no_grad()
+def test_inference_overwrites_only_what_nobody_else_holds():
+    (patched, plain), x, seen = twins(Conv(8).eval()), images(), []
+    patched.conv.register_forward_hook(lambda _module, _inputs, out: seen.append(out))
+    assert_near([patched(x), *seen], [plain(x), plain.conv(x)])
+    patched.conv, kept = nn.Identity(), x.clone()
+    assert_near([patched(x), x], [plain.act(plain.bn(kept)), kept])
+
+
+UNUSUAL_NORMS = {
+    "no weight": lambda: nn.BatchNorm2d(8, affine=False),
+    "no running statistics": lambda: nn.BatchNorm2d(8, track_running_stats=False),
+    "a parametrized weight": lambda: nn.utils.parametrize.register_parametrization(
+        nn.BatchNorm2d(8), "weight", nn.Softsign()
+    ),
+}
+
+
+@pytest.mark.parametrize("make", UNUSUAL_NORMS.values(), ids=UNUSUAL_NORMS)
+@torch.no_grad()
+def test_inference_with_an_unusual_norm(make):
+    model, x = nn.Sequential(nn.Conv2d(8, 8, 1), make(), nn.SiLU()).eval(), images()
+    expected = model(x)
+    assert_near([st.patch(model)(x)], [expected])
+    model[1] = nn.BatchNorm2d(9).eval()
+    with pytest.raises(RuntimeError, match="should contain 8 elements"):
+        model(x)
+
+
+def convolutions():
+    return nn.Sequential(Conv(8), Conv(8), nn.Conv2d(8, 6, 3, 2, 1, groups=2))
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_recomputing_keeps_less_and_changes_no_bit(device, autocast):
+    keeping, x = st.patch(convolutions().to(device)), images(device)
+    recomputing = pickle.loads(pickle.dumps(st.patch(copy.deepcopy(keeping), recompute=True)))
+    results, sizes = [], []
+    for model in (recomputing, keeping):
+        call = torch.autocast(device, torch.bfloat16, enabled=autocast)(model)
+        results.append(step(model, x, call))
+        sizes.append(saved_bytes(call, x, parameters=model.parameters())[1])
+    assert_near(*results, 0 if device == "cpu" else 1e-2)
+    assert sizes[1] - sizes[0] == 2 * x.nbytes // (2 if autocast else 1)
+
+
+def test_recomputing_follows_changes_in_place_checkpoints_and_double_backward():
+    plain, x = convolutions(), images().requires_grad_()
+    patched = st.patch(copy.deepcopy(plain), recompute=True)
+    for call in (
+        lambda m: m[1:](m[0](x).mul_(2)),
+        lambda m: checkpoint(m, x, use_reentrant=False),
+        lambda m: torch.autograd.grad(m(x).square().sum(), x, create_graph=True)[0],
+    ):
+        assert_near(*(step(m, x, lambda _, m=m, call=call: call(m)) for m in (patched, plain)))
+
+
 def test_global_hooks_see_every_module():
     calls = []
     patched, plain = twins(network())
@@ -301,6 +360,18 @@ def test_compiles_without_a_graph_break(make):
     model, x = make().eval(), images()
     compiled = torch.compile(model, fullgraph=True, backend="aot_eager")
     assert_near(step(model, x, compiled), step(model, x))
+
+
+def test_a_compiler_is_given_the_same_operators_patched_or_not():
+    graphs = []
+
+    def backend(graph, _inputs):
+        graphs.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
+        return graph
+
+    for model in twins(network().eval()):
+        torch.compile(model, fullgraph=True, backend=backend)(images())
+    assert graphs[0] == graphs[1] != []
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
 from siluet._core import kernels
+from siluet.torch import _recompute
 from siluet.torch._activation import Activation, activate, named
 from siluet.torch._runtime import (
     Function,
@@ -40,6 +41,17 @@ class _Plan(NamedTuple):
 
     def norm(self, x: Tensor, *arrays: Maybe) -> Any:
         return kernels.Norm(self.activation.on(x), self.shape, self.eps, *arrays)
+
+    def expression(self, x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
+        return self.activation.expression(self.normalize(x, weight, bias, *statistics))
+
+    def again(self, statistics: Tensor, x: Tensor, weight: Maybe, bias: Maybe) -> Tensor:
+        """BatchNorm's result, during backward."""
+        measured = statistics.contiguous().unbind()
+        if needs_expression(x):
+            return self.expression(x, weight, bias, *measured)
+        x = _arranged(x, self.shape[3])
+        return _forward(self._replace(measures=False), x, weight, bias, measured)[0]
 
 
 def _parameter_type(x: Tensor) -> torch.dtype:
@@ -83,6 +95,8 @@ class _Normalize(Function):
             statistics if plan.measures else torch.stack(running), x, weight, bias
         )
         ctx.plan = plan
+        if _recompute.is_wanted and plan.measures and plan.shape[4] == 0:
+            _recompute.remember(out, plan.again, statistics, x, weight, bias)
         return out
 
     @staticmethod
@@ -91,11 +105,9 @@ class _Normalize(Function):
         mean, variance = statistics.contiguous().unbind()
         plan = ctx.plan
         if needs_expression(grad):
-
-            def expression(*inputs: Maybe) -> Tensor:
-                return plan.activation.expression(plan.normalize(*inputs, mean, variance))
-
-            return *differentiate(expression, [x, weight, bias], grad), None, None
+            inputs = x, weight, bias
+            gradients = differentiate(lambda *v: plan.expression(*v, mean, variance), inputs, grad)
+            return *gradients, None, None
 
         x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
         grad_x = new_like(x)

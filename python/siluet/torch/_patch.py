@@ -6,23 +6,21 @@ from functools import cache, wraps
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
-from torch._C import _is_tracing
-from torch.compiler import is_compiling
 
-from siluet.torch._patterns import PATTERNS, Pattern
+from siluet.torch import _recompute
+from siluet.torch._patterns import PATTERNS, RECOMPUTING, Pattern
 from siluet.torch._recognize import SAME_AS_BASE, describe, is_unobserved
-from siluet.torch._runtime import has_kernel
+from siluet.torch._runtime import is_eager
 
 __all__ = ["Report", "patch", "report", "unpatch"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_PATTERNS = {pattern.name: pattern for pattern in PATTERNS}
+_PATTERNS = {pattern.name: pattern for pattern in (*PATTERNS, RECOMPUTING)}
 _PATTERN = "_siluet_pattern"
 
-# Below these, PyTorch's operators finish before a call through Python would. By the module's
-# `training`, not by grad mode, which differs between a checkpoint's two passes.
-_FEWEST_ELEMENTS = {True: 4096, False: 100_000}
+# Below this, PyTorch's operators finish before a call through Python would.
+_FEWEST_ELEMENTS = 4096
 
 
 def _blank(base: type, pattern_name: str) -> Any:
@@ -33,20 +31,20 @@ def _blank(base: type, pattern_name: str) -> Any:
 def _patched_class(base: Any, pattern_name: str) -> type:
     run = _PATTERNS[pattern_name].forward
     original = base.forward
+    _recompute.is_wanted |= pattern_name == RECOMPUTING.name
 
     @wraps(original)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        x: Any = args[0] if len(args) == 1 and not kwargs and not is_compiling() else None
+        x: Any = args[0] if len(args) == 1 and not kwargs else None
         if (
             type(x) is Tensor
-            and not _is_tracing()
-            and x.numel() >= _FEWEST_ELEMENTS[self.training]
-            and has_kernel(x)
+            and is_eager()
+            and x.numel() >= _FEWEST_ELEMENTS
+            and base.forward is original
+            and (result := run(self, x)) is not NotImplemented
         ):
-            result = run(self, x)
-            if result is not NotImplemented:
-                return result
-        return original(self, *args, **kwargs)
+            return result
+        return base.forward(self, *args, **kwargs)
 
     def reduce(self: Any, _protocol: int) -> Any:
         return _blank, (base, pattern_name), self.__getstate__()
@@ -59,12 +57,17 @@ def _pattern_in_use(module: nn.Module) -> Pattern | None:
     return _PATTERNS.get(getattr(type(module), _PATTERN, ""))
 
 
-def patch(model: Model) -> Model:
-    """Runs the model's activations and the blocks around them on siluet's kernels, in place."""
+def patch(model: Model, *, recompute: bool = False) -> Model:
+    """Runs the model's activations and the blocks around them on siluet's kernels, in place.
+
+    With `recompute`, a convolution behind a fused BatchNorm computes its input again in backward,
+    which trades a little time for memory.
+    """
+    patterns = (*PATTERNS, RECOMPUTING) if recompute else PATTERNS
     for module in model.modules():
         if _pattern_in_use(module) or hasattr(type(module), SAME_AS_BASE):
             continue
-        pattern = next((pattern for pattern in PATTERNS if pattern.matches(module)), None)
+        pattern = next((pattern for pattern in patterns if pattern.matches(module)), None)
         if pattern:
             module.__class__ = _patched_class(module.__class__, pattern.name)
     return model

@@ -8,10 +8,13 @@ from torch import Tensor, nn
 
 from siluet.torch._activation import Activation, activate
 from siluet.torch._gated import Unit
+from siluet.torch._recompute import run_convolution
 from siluet.torch._recognize import (
     activation_of,
     describe,
     dropping_of,
+    gives_spare_output,
+    is_convolution,
     is_plain_linear,
     kind_of,
     norm_of,
@@ -62,7 +65,7 @@ def _is_batch_norm(module: Any) -> bool:
 def _run_lone_batch_norm(module: Any, x: Tensor) -> Any:
     if not module.training:  # PyTorch's inference is one pass already
         return NotImplemented
-    return run_checked_batch_norm(module, x, Activation("identity"))
+    return run_checked_batch_norm(module, x, Activation("identity"), False)
 
 
 def _run_dropout(module: Any, x: Tensor) -> Any:
@@ -72,9 +75,12 @@ def _run_dropout(module: Any, x: Tensor) -> Any:
     return dropping.apply(x, module.training)
 
 
-def _fused_pair(first: Any, second: Any) -> Callable[[Tensor], Tensor] | None:
+def _fused_pair(first: Any, second: Any, source: Any = None) -> Callable[[Tensor], Tensor] | None:
+    """What may stand in for two modules in a row, on the output of a third."""
     if (run := norm_of(first)) and (activation := activation_of(second)):
-        return lambda x: run(first, x, activation)
+        return lambda x: run(
+            first, x, activation, not first.training and gives_spare_output(source)
+        )
     # In place, the activation would change a tensor that others may hold.
     before = not getattr(first, "inplace", False) and activation_of(first)
     if before and before.name != "identity" and (dropping := dropping_of(second, before)):
@@ -87,10 +93,11 @@ def _sequence_parts(module: Any) -> list[nn.Module]:
 
 
 def _run_sequence(module: Any, x: Any) -> Any:
-    waiting = list(module)[::-1]
+    waiting, step = list(module)[::-1], None
     while waiting:
-        step = waiting.pop()
-        if waiting and isinstance(x, Tensor) and (fused := _fused_pair(step, waiting[-1])):
+        source, step = step, waiting.pop()
+        may_fuse = waiting and type(x) is Tensor and type(step) is not nn.Conv2d
+        if may_fuse and (fused := _fused_pair(step, waiting[-1], source)):
             step = fused
             waiting.pop()
         x = step(x)
@@ -107,8 +114,9 @@ def _conv_block_parts(module: Any) -> list[nn.Module]:
 
 
 def run_conv_block(module: Any, x: Tensor) -> Any:
-    fused = _fused_pair(module.bn, module.act)
-    return fused(module.conv(x)) if fused else _conv_block(module, x)
+    conv = module.conv
+    fused = _fused_pair(module.bn, module.act, conv)
+    return fused(conv(x)) if fused else _conv_block(module, x)
 
 
 def _timm_activation(module: Any) -> Activation | None:
@@ -175,3 +183,5 @@ PATTERNS = (
         run_gated_mlp,
     ),
 )
+
+RECOMPUTING = Pattern("recomputed input", is_convolution, lambda m: [m], run_convolution)

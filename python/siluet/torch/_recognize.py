@@ -1,16 +1,17 @@
 """What a module certainly computes, judged afresh at each call: models change after patching."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import module as module_globals
 
+from siluet._catalog import ACTIVATIONS
 from siluet.torch import _norm
 from siluet.torch._activation import Activation, named
 from siluet.torch._random import Dropping
+from siluet.torch._runtime import INFERENCE, has_kernel, new_like
 
 Describe = Callable[[Any], Activation | None]
 
@@ -61,24 +62,34 @@ _ACTIVATIONS: dict[str, Describe] = {
 SAME_AS_BASE = "_siluet_same_as_base"
 
 
-@cache
 def _forward_owner(cls: Any) -> Any:
     """The class whose `forward` says what instances of `cls` compute."""
     return next(c for c in cls.__mro__ if "forward" in vars(c) and SAME_AS_BASE not in vars(c))
 
 
-@cache
-def _kind(cls: Any) -> str:
-    owner = _forward_owner(cls)
-    return f"{owner.__module__}.{owner.__name__}"
-
-
-def kind_of(module: nn.Module) -> str:
-    return _kind(module.__class__)
-
-
 def own_forward(module: nn.Module) -> Any:
     return vars(_forward_owner(module.__class__))["forward"]
+
+
+class _Origins(dict[type, tuple[Any, Any, str]]):
+    """For each class: the owner of its `forward`, the one written there, and the owner's name."""
+
+    def __missing__(self, cls: type) -> tuple[Any, Any, str]:
+        owner = _forward_owner(cls)
+        is_original = getattr(owner.forward, "__module__", None) == owner.__module__
+        name = f"{owner.__module__}.{owner.__name__}"
+        return self.setdefault(cls, (owner, owner.forward, name if is_original else ""))
+
+
+_origins = _Origins()
+
+
+def kind_of(module: Any) -> str:
+    """Empty unless it is a module whose class still has the `forward` that it was written with."""
+    if not isinstance(module, nn.Module):
+        return ""
+    owner, forward, name = _origins[type(module)]
+    return name if owner.forward is forward else ""
 
 
 _hooked_in_forward = False
@@ -114,14 +125,21 @@ def describe(module: nn.Module) -> Activation | None:
 
 def activation_of(module: Any) -> Activation | None:
     """The activation that may stand in for a call of the module."""
-    if not isinstance(module, nn.Module):
-        return None
-    activation = describe(module)
-    return activation if activation and is_unobserved(module) else None
+    found = _ACTIVATIONS.get(kind_of(module))
+    return found(module) if found and is_unobserved(module) else None
 
 
-def run_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
-    """nn.BatchNorm's forward, with the activation behind it."""
+def run_batch_norm(module: Any, x: Tensor, activation: Activation, spare: bool = False) -> Tensor:
+    """nn.BatchNorm's forward, with the activation behind it. A spare x may be overwritten."""
+    if not (module.training or torch.is_grad_enabled()) and (spare or has_kernel(x)):
+        learned, kept = module._parameters.get, module._buffers.get  # quicker than attributes
+        arrays = learned("weight"), learned("bias"), kept("running_mean"), kept("running_var")
+        out = x if spare else new_like(x)
+        name, parameter = activation
+        if type(parameter) is float and INFERENCE.batch_norm(
+            ACTIVATIONS[name].number, parameter, module.eps, x, out, arrays
+        ):
+            return out
     momentum = module.momentum
     tracks = module.training and module.track_running_stats
     if tracks and module.num_batches_tracked is not None:
@@ -137,19 +155,19 @@ def run_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
     )
 
 
-def run_checked_batch_norm(module: Any, x: Tensor, activation: Activation) -> Tensor:
+def run_checked_batch_norm(module: Any, x: Tensor, activation: Activation, spare: bool) -> Tensor:
     module._check_input_dim(x)
-    return run_batch_norm(module, x, activation)
+    return run_batch_norm(module, x, activation, spare)
 
 
-RunNorm = Callable[[Any, Tensor, Activation], Tensor]
+RunNorm = Callable[[Any, Tensor, Activation, bool], Tensor]
 
 _NORMS: dict[str, RunNorm] = {
     "torch.nn.modules.batchnorm._BatchNorm": run_checked_batch_norm,
-    "torch.nn.modules.normalization.GroupNorm": lambda m, x, f: _norm.group_norm(
+    "torch.nn.modules.normalization.GroupNorm": lambda m, x, f, _: _norm.group_norm(
         f, x, m.num_groups, m.weight, m.bias, m.eps
     ),
-    "torch.nn.modules.normalization.LayerNorm": lambda m, x, f: _norm.layer_norm(
+    "torch.nn.modules.normalization.LayerNorm": lambda m, x, f, _: _norm.layer_norm(
         f, x, m.normalized_shape, m.weight, m.bias, m.eps
     ),
 }
@@ -162,12 +180,12 @@ _DROPOUT_IS_ALPHA = {
 
 def norm_of(module: Any) -> RunNorm | None:
     """What may stand in for a call of the module and of an activation after it."""
-    run = isinstance(module, nn.Module) and _NORMS.get(kind_of(module))
+    run = _NORMS.get(kind_of(module))
     return run if run and is_unobserved(module) else None
 
 
 def dropping_of(module: Any, activation: Activation) -> Dropping | None:
-    alpha = _DROPOUT_IS_ALPHA.get(kind_of(module)) if isinstance(module, nn.Module) else None
+    alpha = _DROPOUT_IS_ALPHA.get(kind_of(module))
     return (
         Dropping(activation, module.p, alpha)
         if alpha is not None and is_unobserved(module)
@@ -177,3 +195,16 @@ def dropping_of(module: Any, activation: Activation) -> Dropping | None:
 
 def is_plain_linear(module: Any) -> bool:
     return type(module) is nn.Linear and is_unobserved(module)
+
+
+def is_convolution(module: Any) -> bool:
+    return (
+        kind_of(module) == "torch.nn.modules.conv.Conv2d"
+        and type(module)._conv_forward is nn.Conv2d._conv_forward
+    )
+
+
+def gives_spare_output(module: Any) -> bool:
+    """Whether nothing but the caller can hold what the module returns."""
+    watched = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+    return not watched and is_convolution(module) and is_unobserved(module)

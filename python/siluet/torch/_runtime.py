@@ -20,6 +20,7 @@ _HUGE_PAGE_WORTH = 4 << 20
 # PyTorch's own threads, so that no second pool competes with them.
 _library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
 _CPU = kernels.torch_executor(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value)
+INFERENCE = kernels.Inference(Tensor, torch.nn.Parameter, _CPU)
 
 
 def _is_being_captured() -> bool:
