@@ -40,9 +40,20 @@ endif()
 # Compiled once, for the shared library, the Python module and the tests.
 add_library(siluet_objects OBJECT
   src/cpu/backend.cc
+  src/cpu/dense_kernels.cc
   src/cpu/drivers.cc
   src/cpu/elementwise_kernels.cc
   src/cpu/gated_kernels.cc
+  src/network/dense.cc
+  src/network/diagnose.cc
+  src/network/layout.cc
+  src/network/loss.cc
+  src/network/moments.cc
+  src/network/network.cc
+  src/network/optimizer.cc
+  src/network/pass.cc
+  src/network/train.cc
+  src/network/validation.cc
   src/runtime/backend.cc
   src/runtime/catalog.cc
   src/runtime/checks.cc
@@ -54,7 +65,8 @@ add_library(siluet_objects OBJECT
   src/runtime/pool.cc
   src/runtime/quantized.cc
   src/runtime/random.cc
-  src/runtime/target.cc)
+  src/runtime/target.cc
+  src/runtime/workers.cc)
 target_include_directories(siluet_objects PUBLIC include src)
 target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threads::Threads)
 set_source_files_properties(src/runtime/catalog.cc PROPERTIES

@@ -17,16 +17,17 @@ def _seconds(call: Call, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def interleaved(calls: Mapping[Key, Call], rounds: int = 41) -> dict[Key, float]:
+def interleaved(calls: Mapping[Key, Call], rounds: int = 41, pause: float = 0) -> dict[Key, float]:
     """Median seconds a call.
 
     Turns are short, so that a noisy spell falls on every side of a round; each time is taken
-    relative to its round.
+    relative to its round. A pause lets the last side's threads stop spinning.
     """
     once = {key: min(_seconds(call, 1), _seconds(call, 1)) for key, call in calls.items()}
     samples: dict[Key, list[float]] = {key: [] for key in calls}
     for _ in range(rounds):
         for key, call in calls.items():
+            time.sleep(pause)
             if once[key] < 0.01:
                 call()  # brings its data back into cache
             samples[key].append(_seconds(call, 1 + int(5e-4 / once[key])))

@@ -6,16 +6,12 @@ siluet_provide(hwy
   CONDA libhwy=1.4.0
   GIT https://github.com/google/highway.git
   TAG 2607d3b5b0113992fe84d3848859eae13b3b52c1
-  OPTIONS HWY_ENABLE_TESTS=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_INSTALL=OFF)
+  OPTIONS HWY_ENABLE_CONTRIB=OFF HWY_ENABLE_TESTS=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_INSTALL=OFF)
 
 add_library(siluet_highway INTERFACE)
-if(TARGET hwy::hwy_contrib)
-  target_link_libraries(siluet_highway INTERFACE hwy::hwy_contrib hwy::hwy)
-else()
-  target_link_libraries(siluet_highway INTERFACE hwy_contrib hwy)
-endif()
+target_link_libraries(siluet_highway INTERFACE $<IF:$<TARGET_EXISTS:hwy::hwy>,hwy::hwy,hwy>)
 
-# Installs Highway's shared libraries, if it has any, in `subfolder` beside an installed target.
+# Installs Highway's shared library, if it has one, in `subfolder` beside an installed target.
 function(siluet_carry_highway target destination subfolder)
   if(TARGET hwy::hwy)
     get_target_property(type hwy::hwy TYPE)
@@ -23,12 +19,10 @@ function(siluet_carry_highway target destination subfolder)
   if(NOT type STREQUAL SHARED_LIBRARY)
     return()
   endif()
-  foreach(library hwy::hwy hwy::hwy_contrib)
-    get_target_property(location ${library} LOCATION)
-    file(REAL_PATH "${location}" location)
-    install(FILES "${location}" DESTINATION "${destination}/${subfolder}"
-            RENAME "$<TARGET_SONAME_FILE_NAME:${library}>")
-  endforeach()
+  get_target_property(location hwy::hwy LOCATION)
+  file(REAL_PATH "${location}" location)
+  install(FILES "${location}" DESTINATION "${destination}/${subfolder}"
+          RENAME "$<TARGET_SONAME_FILE_NAME:hwy::hwy>")
   set_target_properties(${target} PROPERTIES
     INSTALL_RPATH "$<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/${subfolder}")
 endfunction()

@@ -7,10 +7,13 @@ siluet_provide(GTest
 
 add_executable(siluet_tests
   cpp/accuracy_test.cc
+  cpp/allocations.cc
   cpp/api_test.cc
+  cpp/dense_test.cc
   cpp/environment_test.cc
   cpp/fused_test.cc
   cpp/loop_test.cc
+  cpp/network_test.cc
   cpp/threads_test.cc)
 target_include_directories(siluet_tests PRIVATE .)
 target_link_libraries(siluet_tests PRIVATE siluet_objects siluet_cuda GTest::gtest_main)

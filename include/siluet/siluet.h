@@ -39,7 +39,6 @@ typedef SILUET_ENUM(siluet_activation) {
 }
 siluet_activation;
 #undef SILUET_ENUMERATOR
-#undef SILUET_ENUM
 
 typedef struct siluet_activation_info {
   const char* name;

@@ -3,8 +3,11 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NOMINSIZE NB_SUPPRESS_WARNINGS
-  kernels.cc module.cc strided.cc tensors.cc ufuncs.cc)
+if(SILUET_DEVELOPER)
+  set(keep_symbols NOSTRIP)
+endif()
+nanobind_add_module(_core NOMINSIZE ${keep_symbols} NB_SUPPRESS_WARNINGS
+  kernels.cc module.cc network.cc strided.cc tensors.cc ufuncs.cc)
 target_link_libraries(_core PRIVATE siluet_objects siluet_cuda Python::NumPy)
 
 if(SKBUILD)

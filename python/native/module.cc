@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "kernels.h"
+#include "network.h"
 #include "siluet/siluet.hpp"
 #include "tensors.h"
 #include "ufuncs.h"
@@ -35,6 +36,8 @@ NB_MODULE(_core, module) {
   nb::module_ kernels = module.def_submodule("kernels");
   siluet::python::AddKernels(kernels);
   siluet::python::AddTensorKernels(kernels);
+  nb::module_ network = module.def_submodule("network");
+  siluet::python::AddNetwork(network);
 
   nb::list activations;
   for (unsigned i = 0; i < SILUET_ACTIVATION_COUNT; ++i) {

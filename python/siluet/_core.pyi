@@ -5,6 +5,7 @@ import numpy as np
 activations: list[tuple[int, str, str, str | None, float]]
 version: str
 kernels: Any  # see python/native/kernels.cc
+network: Any  # see python/native/network.cc
 
 def checked_parameter(activation: int, parameter: object, /) -> float: ...
 def set_num_threads(n: int) -> None: ...

@@ -19,11 +19,6 @@
 #include <hwy/highway.h>
 
 HWY_BEFORE_NAMESPACE();
-namespace siluet::HWY_NAMESPACE {
-cpu::Kernel FindKernel(siluet_activation, siluet_dtype, Direction);
-cpu::Kernel FindGatedKernel(siluet_activation, siluet_dtype, Direction);
-}  // namespace siluet::HWY_NAMESPACE
-
 #include "cpu/vocabulary-inl.h"
 #include "formulas/all-inl.h"
 #include "cpu/storage-inl.h"
@@ -37,6 +32,9 @@ cpu::Kernel FindGatedKernel(siluet_activation, siluet_dtype, Direction);
 // clang-format on
 
 namespace siluet::SILUET_TARGET {
+
+const cpu::DenseKernels& GetDenseKernels();
+
 namespace {
 
 // Calls use(T()) with the type that `dtype` is computed in.
@@ -188,17 +186,16 @@ namespace siluet::cpu {
 // Not HWY_DYNAMIC_DISPATCH: capping that would cap every other user of Highway in the process.
 std::span<const Target> Targets() {
   [[maybe_unused]] static const int64_t supported = hwy::SupportedTargets();
+#define SILUET_ENTRIES(CHOOSE) \
+  CHOOSE(FindKernel), CHOOSE(FindGatedKernel), CHOOSE(GetBackend), CHOOSE(GetDenseKernels)
   static const std::array targets{
 #if HWY_TARGETS & HWY_AVX3
-      Target{"avx512", (supported & HWY_AVX3) != 0, HWY_CHOOSE_AVX3(FindKernel),
-             HWY_CHOOSE_AVX3(GetBackend)},
+      Target{"avx512", (supported & HWY_AVX3) != 0, SILUET_ENTRIES(HWY_CHOOSE_AVX3)},
 #endif
 #if HWY_TARGETS & HWY_AVX2
-      Target{"avx2", (supported & HWY_AVX2) != 0, HWY_CHOOSE_AVX2(FindKernel),
-             HWY_CHOOSE_AVX2(GetBackend)},
+      Target{"avx2", (supported & HWY_AVX2) != 0, SILUET_ENTRIES(HWY_CHOOSE_AVX2)},
 #endif
-      Target{HWY_ARCH_ARM_A64 ? "neon" : "portable", true, &HWY_STATIC_DISPATCH(FindKernel),
-             &HWY_STATIC_DISPATCH(GetBackend)}};
+      Target{HWY_ARCH_ARM_A64 ? "neon" : "portable", true, SILUET_ENTRIES(HWY_STATIC_DISPATCH)}};
   return targets;
 }
 

@@ -193,10 +193,9 @@ class ChannelNorm {
           Buffers buffers;
           grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
             const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
-            const T* dz =
-                kept ? stage_.Read(grad_x, tile, buffers.z.data())
-                     : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(),
-                                         stream ? inputs.x : grad_x);
+            const T* dz = kept ? stage_.Read(grad_x, tile, buffers.z.data())
+                               : ThroughActivation(tile, inputs, x, lines, buffers,
+                                                   buffers.z.data(), stream ? inputs.x : grad_x);
             T* dx = stage_.Open(grad_x, tile, buffers.z.data());
             T* staged = stream ? buffers.z.data() : dx;
             Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(),

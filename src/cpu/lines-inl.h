@@ -20,8 +20,7 @@ struct Spot {
 
   // The same place, a tile further on.
   SILUET_INLINE void Prefetch(const T* tile) const {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr)
-    hwy::Prefetch(reinterpret_cast<const char*>(Address(tile + index, sizeof(Buffer<T>))));
+    SILUET_TARGET::Prefetch(Address(tile + index, sizeof(Buffer<T>)));
   }
 
   // Zero in the lanes past the tile.

@@ -101,7 +101,7 @@ class Loop {
       }
       if (HWY_UNLIKELY(!hn::AllTrue(hn::DFromV<V>(), IsOrdinary(formula_, peak)))) break;
 
-      if (upcoming_[0] != 0) Prefetch(i);
+      if (upcoming_[0] != 0) FetchUpcoming(i);
       std::array<Results, kUnroll> results;
       SILUET_UNROLL
       for (size_t u = 0; u < kUnroll; ++u) results[u] = Apply(Ordinary{}, x[u], i + u * kStep);
@@ -125,11 +125,10 @@ class Loop {
     for (size_t o = 0; o < kOutputs; ++o) Memory::Store(results[o], out_[o] + i, count);
   }
 
-  SILUET_INLINE void Prefetch(size_t i) const {
+  SILUET_INLINE void FetchUpcoming(size_t i) const {
     for (size_t byte = 0; byte < kBlock * sizeof(Stored); byte += 64) {
       for (const uintptr_t start : upcoming_) {
-        // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        hwy::Prefetch(reinterpret_cast<const char*>(start + i * sizeof(Stored) + byte));
+        Prefetch(start + i * sizeof(Stored) + byte);
       }
     }
   }

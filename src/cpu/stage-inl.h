@@ -4,6 +4,9 @@
 
 namespace siluet::SILUET_TARGET {
 
+cpu::Kernel FindKernel(siluet_activation, siluet_dtype, Direction);
+cpu::Kernel FindGatedKernel(siluet_activation, siluet_dtype, Direction);
+
 template <class T>
 inline constexpr size_t kTileElements = 8192 / sizeof(T);
 

@@ -2,6 +2,10 @@
 
 namespace siluet::SILUET_TARGET {
 
+SILUET_INLINE void Prefetch(uintptr_t address) {
+  hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
+}
+
 // A full vector of stored elements widens to `Parts`, and packs again rounding to nearest even.
 // Lanes keep their order through the two steps, but between them only after InOrder, which
 // FromOrder undoes.

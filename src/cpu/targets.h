@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <span>
 
+#include "cpu/dense.h"
 #include "runtime/backend.h"
 #include "siluet/siluet.h"
 
@@ -16,7 +17,9 @@ struct Target {
   const char* name = nullptr;
   bool supported = false;
   Kernel (*kernel)(siluet_activation, siluet_dtype, Direction) = nullptr;
+  Kernel (*gated_kernel)(siluet_activation, siluet_dtype, Direction) = nullptr;
   const CpuBackend& (*backend)() = nullptr;
+  const DenseKernels& (*dense)() = nullptr;
 };
 
 // Every target of this build, the fastest first. The last is always supported.

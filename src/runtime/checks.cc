@@ -26,6 +26,10 @@ void CheckActivation(siluet_activation activation, double parameter) {
   }
 }
 
+void CheckProbability(double p) {
+  if (std::isnan(p) || p < 0 || p > 1) Refuse("p is ", p, ", but must be from 0 to 1");
+}
+
 size_t CheckedElementSize(siluet_dtype dtype) {
   if (dtype >= SILUET_DTYPE_COUNT) Refuse("unknown dtype number ", static_cast<unsigned>(dtype));
   return ElementSize(dtype);

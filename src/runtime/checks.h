@@ -17,6 +17,8 @@ T* NotNull(const char* name, T* pointer) {
 
 void CheckActivation(siluet_activation activation, double parameter);
 
+void CheckProbability(double p);
+
 size_t CheckedElementSize(siluet_dtype dtype);
 
 // The product of a shape's sizes, if an array of doubles that large could exist.

@@ -20,8 +20,11 @@
 namespace siluet {
 namespace {
 
-// Twice what it costs to wake sleeping threads and wait for them.
-constexpr std::chrono::microseconds kWorthSharing{80};
+using Clock = std::chrono::steady_clock;
+
+// Several times what it costs the caller to wake sleeping threads, and to reach alert ones.
+constexpr std::chrono::microseconds kWorthWaking{60};
+constexpr std::chrono::microseconds kWorthSharing{5};
 
 int InitialThreadCount() {
   const char* variable = std::getenv("SILUET_NUM_THREADS");
@@ -50,22 +53,19 @@ class Pool {
 
   void SetThreadCount(int count) { thread_count_ = std::min(count, kMostThreads); }
 
-  // Highway's pool serves one caller at a time. Others work alone rather than wait, since the
-  // cores are busy in any case.
+  // The threads serve one caller at a time. Others work alone rather than wait, since the cores
+  // are busy in any case.
   bool TryRun(int64_t begin, int64_t end, siluet_tasks tasks, void* job) {
     const auto thread_count = static_cast<size_t>(ThreadCount());
     if (thread_count == 1) return false;
     const std::unique_lock lock(in_use_, std::try_to_lock);
     if (!lock) return false;
 
-    if (threads_ == nullptr || threads_->NumWorkers() != thread_count) {
+    if (threads_ == nullptr || threads_->Count() != thread_count) {
       delete std::exchange(threads_, nullptr);
-      threads_ = new Workers(thread_count - 1);
+      threads_ = new Workers(thread_count);
     }
-    threads_->Run(static_cast<uint64_t>(begin), static_cast<uint64_t>(end),
-                  [=](uint64_t task, size_t /*worker*/) {
-                    tasks(static_cast<int64_t>(task), static_cast<int64_t>(task) + 1, job);
-                  });
+    threads_->Run(begin, end, tasks, job);
     return true;
   }
 
@@ -91,12 +91,15 @@ constinit Pool pool;
 #endif
 
 // A task's time varies thirtyfold with the function, the type and the target, so the first is
-// timed.
+// timed. Calls in quick succession keep the threads alert, and so are worth sharing sooner.
 void Run(void* /*context*/, int64_t count, siluet_tasks tasks, void* job) {
-  const auto start = std::chrono::steady_clock::now();
+  thread_local Clock::time_point last_end;
+  const auto start = Clock::now();
   tasks(0, 1, job);
-  const auto remaining = (std::chrono::steady_clock::now() - start) * (count - 1);
-  if (remaining < kWorthSharing || !pool.TryRun(1, count, tasks, job)) tasks(1, count, job);
+  const auto remaining = (Clock::now() - start) * (count - 1);
+  const auto worth = start - last_end < Workers::kAlertness ? kWorthSharing : kWorthWaking;
+  if (count == 2 || remaining < worth || !pool.TryRun(1, count, tasks, job)) tasks(1, count, job);
+  last_end = Clock::now();
 }
 
 }  // namespace

@@ -12,9 +12,7 @@ namespace {
 void RunDropout(const siluet_dropout& dropout, Direction direction, GradientInputs inputs,
                 void* out, size_t count, const Executor* executor) {
   CheckActivation(dropout.activation, dropout.parameter);
-  if (std::isnan(dropout.p) || dropout.p < 0 || dropout.p > 1) {
-    Refuse("p is ", dropout.p, ", but must be from 0 to 1");
-  }
+  CheckProbability(dropout.p);
   const size_t size = CheckedElementSize(dropout.dtype);
   const bool backward = direction == Direction::kBackward;
   const Array grad("grad", inputs.grad, backward ? count : 0, size);

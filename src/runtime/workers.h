@@ -1,49 +1,56 @@
 #pragma once
 
-#include "cpu/highway_targets.h"
-
-#if __has_include(<hwy/bit_set.h>)
-
-#include <hwy/contrib/thread_pool/thread_pool.h>
-
-namespace siluet {
-using Workers = hwy::ThreadPool;
-inline constexpr int kMostThreads = hwy::pool::kMaxThreads + 1;
-}  // namespace siluet
-
-#else
-
 #include <atomic>
-#include <cstdint>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
 #include <thread>
 #include <vector>
 
+#include "siluet/siluet.h"
+
 namespace siluet {
 
-inline constexpr int kMostThreads = 64;
+inline constexpr int kMostThreads = 128;
 
-// An installed Highway 1.3 lacks headers that its pool needs. This starts threads for each job.
+// Threads for one caller's jobs, which may last only microseconds. Unlike Highway's or OpenMP's, a
+// job never waits for a thread that is asleep or has lost its core: the others take its tasks.
 class Workers {
  public:
-  explicit Workers(size_t helpers) : helpers_(helpers) {}
+  // How long a thread looks for another job before it sleeps.
+  static constexpr std::chrono::microseconds kAlertness{100};
 
-  size_t NumWorkers() const { return helpers_ + 1; }
+  explicit Workers(size_t count);  // the caller included
+  ~Workers() { Stop(); }
 
-  template <class Task>
-  void Run(uint64_t begin, uint64_t end, const Task& task) const {
-    std::atomic<uint64_t> next = begin;
-    const auto work = [&] {
-      for (uint64_t i = next++; i < end; i = next++) task(i, 0);
-    };
-    std::vector<std::jthread> helpers(helpers_);
-    for (std::jthread& helper : helpers) helper = std::jthread(work);
-    work();
-  }
+  size_t Count() const { return shares_.size(); }
+  const siluet_executor* Executor() const { return &executor_; }
+
+  void Run(int64_t begin, int64_t end, siluet_tasks tasks, void* job);
 
  private:
-  size_t helpers_;
+  // Each thread starts on the same share of every job, whose data is then in its cache.
+  struct alignas(128) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  void Serve(size_t worker);
+  void AwaitChange(uint64_t seen);
+  void Work(size_t worker);
+  void Stop();
+
+  std::vector<Share> shares_;
+  siluet_executor executor_;
+  siluet_tasks tasks_ = nullptr;
+  void* job_ = nullptr;
+  std::atomic<uint64_t> phase_ = 0;  // odd while a job may be joined
+  std::atomic<int> joined_ = 0;
+  std::atomic<int> sleeping_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::thread> helpers_;
 };
 
 }  // namespace siluet
-
-#endif

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pandas as pd
 import pytest
 
 import siluet
@@ -13,11 +14,41 @@ ROOT = Path(__file__).parents[2]
 DTYPES = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64]
 
 
-def shared_text(name):
+def shared_path(name):
     path = ROOT.parent / "shared" / name
     if not path.exists():
         pytest.skip(f"the outside data ../shared/{name} is absent")
-    return path.read_text()
+    return path
+
+
+def shared_text(name):
+    return shared_path(name).read_text()
+
+
+def messy_table(rows):
+    """A column of every kind, and a target that depends on each that can be used."""
+    random = np.random.default_rng(0)
+    size = random.normal(size=rows).round(3)
+    frame = pd.DataFrame(
+        {
+            "customer_id": random.permutation(rows),
+            "size": np.select([np.arange(rows) % 10 == 0, size > 2.5], [np.nan, 1e12], size),
+            "colour": random.choice(np.array(["red", "green", "blue", None]), rows),
+            "day": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(random.integers(700, size=rows), "D"),
+            "is_new": random.random(rows) < 0.3,
+            "same": 7,
+            "remark": [f"note number {i}" for i in range(rows)],
+            "nothing": np.nan,
+        }
+    )
+    effects = (
+        frame["size"].fillna(2).clip(-3, 3),
+        frame.colour == "red",
+        frame.day.dt.day_of_week >= 5,
+        frame.is_new,
+    )
+    return frame, sum(effect.to_numpy(float) for effect in effects)
 
 
 def run_python(*arguments, **environment):

@@ -33,7 +33,7 @@ def test_eval_takes_options_and_any_spelling_of_a_number(capsys):
 def test_eval_names_what_it_does_not_know(capsys):
     with pytest.raises(SystemExit):
         main(["eval", "sillu", "1"])
-    assert "invalid choice: 'sillu'" in capsys.readouterr().err
+    assert "unknown activation 'sillu'" in capsys.readouterr().err
     assert main(["eval", "silu", "--beta", "2", "1"]) == 1
     assert "silu has no option --beta" in capsys.readouterr().err
 
@@ -45,8 +45,10 @@ def test_apply(x):
     np.save("in.npy", x)
     assert main(["apply", "gelu", "--approximate", "tanh", "in.npy", "-o", "out.npy"]) == 0
     assert_same(np.load("out.npy"), siluet.gelu(x, approximate="tanh"))
-    assert main(["apply", "silu", "in.npy", "--grad", "in.npy", "-o", "in.npy"]) == 0
-    assert_same(np.load("in.npy"), siluet.silu_backward(x, x))
+    assert main(["apply", "silu", "in.npy", "--grad", "in.npy", "-o", "out.npy"]) == 0
+    assert_same(np.load("out.npy"), siluet.silu_backward(x, x))
+    assert main(["apply", "silu", "in.npy", "-o", "in.npy"]) == 1
+    assert_same(np.load("in.npy"), x)
 
 
 @pytest.mark.parametrize(
@@ -75,20 +77,20 @@ def test_apply_keeps_the_output_when_the_disk_fills(tmp_path, capsys, monkeypatc
         raise OSError(errno.ENOSPC, "No space left on device")
 
     np.save("in.npy", np.ones(3))
+    (tmp_path / "out.npy").write_text("precious")
     monkeypatch.setattr(np, "save", fill_the_disk)
-    assert main(["apply", "silu", "in.npy", "-o", "in.npy"]) == 1
-    assert "cannot write in.npy: No space" in capsys.readouterr().err
-    assert_same(np.load("in.npy"), np.ones(3))
-    assert [path.name for path in tmp_path.iterdir()] == ["in.npy"]
+    assert main(["apply", "silu", "in.npy", "-o", "out.npy"]) == 1
+    assert "cannot write out.npy: No space" in capsys.readouterr().err
+    assert (tmp_path / "out.npy").read_text() == "precious"
+    assert len(list(tmp_path.iterdir())) == 2
 
 
 def test_apply_refuses_a_read_only_output_and_a_gradient_of_another_shape(tmp_path, capsys):
     np.save("in.npy", np.ones(3))
     np.save("grad.npy", np.ones((3, 1)))
-    (tmp_path / "in.npy").chmod(0o444)
-    assert main(["apply", "silu", "in.npy", "-o", "in.npy"]) == 1
+    (tmp_path / "grad.npy").chmod(0o444)
+    assert main(["apply", "silu", "in.npy", "-o", "grad.npy"]) == 1
     assert "read-only" in capsys.readouterr().err
-    assert_same(np.load("in.npy"), np.ones(3))
     assert main(["apply", "silu", "in.npy", "--grad", "grad.npy", "-o", "out.npy"]) == 1
     assert "grad.npy has shape (3, 1)" in capsys.readouterr().err
 
@@ -99,3 +101,4 @@ def test_demo_shows_the_example_and_errors_within_the_contract(capsys):
     assert ["-1.28", "-0.2785", "-0.0003"] in rows
     (elu,) = (row for row in rows if row[:1] == ["elu"])
     assert float(elu[-2]) <= 4 < float(elu[-1].replace(",", ""))
+    assert sum(row[-1:] in (["best"], ["noise"], ["worse"]) for row in rows) == 4

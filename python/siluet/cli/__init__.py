@@ -1,11 +1,32 @@
-"""The `siluet` command."""
+"""The `siluet` command. Each command imports what is slow to load only when it runs."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 import siluet
-from siluet.cli import apply, demo, evaluate, info
+from siluet.cli import apply, compare, demo, diagnose, evaluate, fit, info, plot, predict
+from siluet.cli.text import printable
+
+_COMMANDS = {
+    "fit": fit,
+    "predict": predict,
+    "compare": compare,
+    "diagnose": diagnose,
+    "plot": plot,
+    "eval": evaluate,
+    "apply": apply,
+    "info": info,
+    "demo": demo,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"siluet: error: {printable(message)}\nSee `{self.prog} --help`.\n")
 
 
 def _shield_negative_number(argument: str) -> str:
@@ -17,11 +38,18 @@ def _shield_negative_number(argument: str) -> str:
     return f" {argument}" if argument.startswith("-") else argument
 
 
+def _fail(message: str, status: int = 1) -> int:
+    print(f"siluet: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
+    return status
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="siluet", description=siluet.__doc__)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    parser = _Parser(prog="siluet", description=siluet.__doc__)
     parser.add_argument("--version", action="version", version=f"siluet {siluet.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, module in (("eval", evaluate), ("apply", apply), ("info", info), ("demo", demo)):
+    for name, module in _COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         if hasattr(module, "add_arguments"):
@@ -31,7 +59,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args([_shield_negative_number(word) for word in words])
     try:
         arguments.run(arguments)
-    except (ImportError, MemoryError, OSError, TypeError, ValueError) as error:
-        print(f"siluet: error: {error}", file=sys.stderr)
-        return 1
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except BrokenPipeError:  # the reader has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except MemoryError:
+        return _fail("error: out of memory")
+    except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+        return _fail(f"error: {error}")
     return 0

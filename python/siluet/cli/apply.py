@@ -9,6 +9,7 @@ import numpy as np
 
 from siluet._files import replacing
 from siluet.cli.choice import Choice
+from siluet.cli.outputs import check_output
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -34,6 +35,7 @@ def _read(path: Path) -> Any:
 
 def run(arguments: Namespace) -> None:
     choice = Choice.from_arguments(arguments)
+    check_output(arguments.output, arguments.input, arguments.grad)
     x = _read(arguments.input)
     if arguments.grad:
         grad = _read(arguments.grad)

@@ -1,11 +1,12 @@
 """An activation and its options, as chosen on the command line."""
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import siluet
-from siluet._catalog import FUNCTIONS, options_of
+from siluet._catalog import ACTIVATIONS, FUNCTIONS, GELU_FORMS, options_of
 
 _OPTIONS = {
     option: (name, default)
@@ -14,8 +15,17 @@ _OPTIONS = {
 }
 
 
-def _flag(option: str) -> str:
+def flag(option: str) -> str:
     return "--" + option.replace("_", "-")
+
+
+def activation_name(text: str) -> str:
+    name = text.lower().replace("-", "_")
+    if name not in ACTIVATIONS:
+        raise ArgumentTypeError(
+            f"unknown activation {text!r}; choose from {', '.join(ACTIVATIONS)}"
+        )
+    return name
 
 
 @dataclass(frozen=True)
@@ -26,25 +36,27 @@ class Choice:
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
-            "activation",
-            type=lambda name: name.lower().replace("-", "_"),
-            choices=list(FUNCTIONS),
-            metavar="ACTIVATION",
-            help=", ".join(FUNCTIONS),
+            "activation", type=activation_name, metavar="ACTIVATION", help=", ".join(FUNCTIONS)
         )
         for option, (name, default) in _OPTIONS.items():
-            parser.add_argument(_flag(option), type=type(default), help=f"for {name} ({default})")
+            parser.add_argument(flag(option), type=type(default), help=f"for {name} ({default})")
 
     @classmethod
     def from_arguments(cls, arguments: Namespace) -> "Choice":
         given = {k: v for k, v in vars(arguments).items() if k in _OPTIONS and v is not None}
         for option in given:
-            if option not in options_of(FUNCTIONS[arguments.activation]):
-                raise ValueError(f"{arguments.activation} has no option {_flag(option)}")
+            if option not in options_of(ACTIVATIONS[arguments.activation]):
+                raise ValueError(f"{arguments.activation} has no option {flag(option)}")
         return cls(arguments.activation, given)
 
+    def _function(self, suffix: str) -> Any:
+        forms = {kernel: form for form, kernel in GELU_FORMS.items() if kernel != "gelu"}
+        if self.name in forms:
+            return partial(getattr(siluet, f"gelu{suffix}"), approximate=forms[self.name])
+        return partial(getattr(siluet, self.name + suffix), **self.options)
+
     def forward(self, x: Any) -> Any:
-        return getattr(siluet, self.name)(x, **self.options)
+        return self._function("")(x)
 
     def backward(self, grad: Any, x: Any) -> Any:
-        return getattr(siluet, f"{self.name}_backward")(grad, x, **self.options)
+        return self._function("_backward")(grad, x)

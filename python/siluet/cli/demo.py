@@ -1,4 +1,4 @@
-"""Show the worked example, then time and error beside plain NumPy on real data."""
+"""Show a worked example, race plain NumPy, and compare activations on real data."""
 
 import timeit
 from argparse import Namespace
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 import siluet
+from siluet._extras import require
 from siluet.cli.choice import Choice
+from siluet.cli.compare import cells_of
 from siluet.cli.evaluate import print_values
-from siluet.cli.table import print_table
+from siluet.cli.text import print_table
 
 Function = Callable[[Any], Any]
 
@@ -37,12 +39,7 @@ _RIVALS: dict[str, tuple[Function, Function]] = {
 }
 
 
-def _digits_through_a_layer() -> Any:
-    try:
-        from sklearn.datasets import load_digits
-    except ImportError:
-        raise ImportError("the demo's data needs scikit-learn: pip install scikit-learn") from None
-    pixels = load_digits().data
+def _through_a_layer(pixels: Any) -> Any:
     pixels = (pixels - pixels.mean()) / pixels.std()
     fan_in = pixels.shape[1]
     weights = np.random.default_rng(0).normal(scale=fan_in**-0.5, size=(fan_in, _UNITS))
@@ -61,7 +58,13 @@ def run(_arguments: Namespace) -> None:
     print("SiLU and its gradient:\n")
     print_values(Choice("silu"), [-4, -1.28, 0, 1, 4])
 
-    x = _digits_through_a_layer()
+    require("tabular", "the rest of the demo")
+    from sklearn.datasets import load_digits
+
+    from siluet.tabular import SNNClassifier, compare
+
+    pixels, digits = load_digits(return_X_y=True)
+    x = _through_a_layer(pixels)
     print(f"\n{len(x)} handwritten digits through a layer of {_UNITS} units, in float32", end=" ")
     print(f"({siluet.get_target()}, threads: {siluet.get_num_threads()}):\n")
     rows = [["", "siluet us", "NumPy us", "speed-up", "siluet ULP", "NumPy ULP"]]
@@ -74,3 +77,12 @@ def run(_arguments: Namespace) -> None:
         rows.append([name, f"{ours:.0f}", f"{plain:.0f}", f"{plain / ours:.1f}x", *errors])
     print_table(rows)
     print("\nULP: the worst error in units of the last place, against extended precision.")
+
+    print("\nWhich activation reads these digits best, in 4 layers of 32 units?\n", flush=True)
+    estimator = SNNClassifier((32,) * 4, bins=0, max_epochs=20, random_state=0)
+    comparison = compare(estimator, pixels, digits, ["selu", "silu", "relu", "sigmoid"])
+    header, cells = cells_of(comparison)
+    print_table([header, *cells])
+    print(
+        f"\n{comparison.conclusion}\nFor a table of your own: siluet compare TABLE --target COLUMN"
+    )

@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from siluet.cli.choice import Choice
-from siluet.cli.table import print_table
+from siluet.cli.text import print_table
 
 
 def add_arguments(parser: ArgumentParser) -> None:

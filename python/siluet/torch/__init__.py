@@ -1,9 +1,8 @@
 """siluet in PyTorch: `patch(model)`, and functions and modules with PyTorch's signatures."""
 
-from importlib.util import find_spec as _find_spec
+from siluet._extras import require as _require
 
-if _find_spec("torch") is None:
-    raise ImportError("siluet.torch needs PyTorch 2.10 or later: pip install torch")
+_require("torch", "siluet.torch")
 
 from siluet.torch._functions import *  # noqa: F403
 from siluet.torch._gated import *  # noqa: F403

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 
 from siluet.torch._activation import Activation, activate
 from siluet.torch._gated import Unit
-from siluet.torch._recompute import run_convolution
 from siluet.torch._recognize import (
     activation_of,
     describe,
@@ -22,6 +21,7 @@ from siluet.torch._recognize import (
     run_batch_norm,
     run_checked_batch_norm,
 )
+from siluet.torch._recompute import run_convolution
 
 
 class Pattern(NamedTuple):

@@ -1,0 +1,24 @@
+from importlib.util import find_spec
+
+_MODULES = {
+    "dask": ("distributed",),
+    "torch": ("torch",),
+    "tabular": ("sklearn", "pandas", "safetensors"),
+    "cli": (
+        "sklearn",
+        "pandas",
+        "safetensors",
+        "duckdb",
+        "charset_normalizer",
+        "rich",
+        "matplotlib",
+        "jinja2",
+    ),
+}
+
+
+def require(extra: str, user: str) -> None:
+    """Names the command that installs an extra, if any of it is missing."""
+    missing = [module for module in _MODULES[extra] if find_spec(module) is None]
+    if missing:
+        raise ImportError(f"{user} needs {', '.join(missing)}: pip install 'siluet[{extra}]'")

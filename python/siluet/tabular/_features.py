@@ -1,0 +1,79 @@
+"""The network's inputs, as functions of the codes. The engine computes them batch by batch."""
+
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+_WHOLE_RANGE = -4.0, 4.0  # of a number's code
+
+
+class _Piece(NamedTuple):
+    """siluet_feature, without its column."""
+
+    low: float
+    high: float
+    start: float
+    slope: float
+    below: float
+    above: float
+    missing: float
+
+    def at(self, x: Any) -> Any:
+        y = self.start + self.slope * (x - self.low)
+        y[x < self.low], y[x > self.high], y[np.isnan(x)] = self.below, self.above, self.missing
+        return y
+
+
+def _ramp(low: float, high: float) -> _Piece:
+    return _Piece(low, high, 0, 1 / (high - low), 0, 1, np.nan)
+
+
+_IS_MISSING = _Piece(0, 0, 0, 0, 0, 0, 1)
+
+
+def _knots(values: Any, counts: Any, bins: int) -> Any:
+    """Quantiles, with repeated values counting for less, so that they leave bins to the others."""
+    mass = np.cumsum(np.sqrt(counts))
+    knots = np.unique(values[np.searchsorted(mass, np.linspace(0, mass[-1], bins + 1))])
+    return knots[np.diff(knots, prepend=-np.inf) > 1e-6]
+
+
+def _groups(values: Any, counts: Any, is_category: bool, bins: int) -> list[list[_Piece]]:
+    """A category's indicators; or a number, its flag for missing, and its ramps between quantiles."""
+    present = ~np.isnan(values)
+    missing = [] if present.all() else [_IS_MISSING]
+    if is_category:
+        return [[_Piece(code, code, 1, 0, 0, 0, 0) for code in values[present]] + missing]
+    knots = _knots(values[present], counts[present], bins) if bins > 1 and present.sum() > 2 else []
+    return [[_ramp(*_WHOLE_RANGE)], missing, [_ramp(*ends) for ends in pairwise(knots)]]
+
+
+def _centred(piece: _Piece, values: Any, counts: Any) -> tuple[list[float], float]:
+    """The piece less its mean, which also stands for a missing value; and its variance."""
+    y = piece.at(values)
+    known = ~np.isnan(y)
+    mean = np.average(y[known], weights=counts[known])
+    variance = np.sum(counts[known] * (y[known] - mean) ** 2) / counts.sum()
+    low, high, start, slope, *levels = piece
+    return [low, high, start - mean, slope, *np.nan_to_num(np.array(levels) - mean)], variance
+
+
+def features_of(codes: Any, is_category: list[bool], bins: int) -> Any:
+    """siluet_features as rows. On these codes each has mean 0, and together they have variance 1.
+
+    Each group has an equal share of that, so that a rare level or a narrow bin does not shout.
+    """
+    groups = []
+    for column, x in enumerate(codes.T):
+        values, counts = np.unique(x.astype(np.float64), return_counts=True)
+        for pieces in _groups(values, counts, is_category[column], bins) if len(values) > 1 else []:
+            centred = [_centred(piece, values, counts) for piece in pieces]
+            if rows := [[column, *fields] for fields, variance in centred if variance > 1e-12]:
+                groups.append(np.array(rows))
+                groups[-1][:, 3:] /= np.sqrt(sum(variance for _, variance in centred))
+    if not groups:  # the network can still learn the targets' mean
+        return np.zeros((1, 8), np.float32)
+    features = np.concatenate(groups)
+    features[:, 3:] *= np.sqrt(len(features) / len(groups))
+    return features.astype(np.float32)

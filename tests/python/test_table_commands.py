@@ -1,0 +1,196 @@
+import base64
+import csv
+import io
+import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+
+from siluet.tabular import SNNRegressor, load
+from siluet.tabular._comparison import rank
+from support import messy_table, run_python
+
+QUICK = "--hidden", "2x16", "--max-epochs", 20, "--n-networks", 1
+FIT = "fit", "table.csv", "-o", "model", *QUICK
+COMPARE = "compare", "table.csv", "--target", "y", "--folds", 4, *QUICK
+
+
+@pytest.fixture(autouse=True)
+def _table(tmp_path):
+    frame, y = messy_table(400)
+    frame.assign(y=y).to_csv(tmp_path / "table.csv", index=False)
+
+
+def svg_text(content):
+    return " ".join(ElementTree.fromstring(content).itertext())
+
+
+def plot_in(page):
+    return svg_text(base64.b64decode(re.findall(r"base64,([^\"]+)", page)[0]))
+
+
+def test_fit_says_what_it_did_and_predict_agrees_with_the_estimator(cli):
+    out = cli(*FIT, "--target", "Y")
+    for expected in (
+        "Read 400 rows and 9 columns",
+        "regression",
+        r"customer_id +left out +an identifier",
+        r"remark +left out +free text",
+        "a constant guess gets",
+    ):
+        assert re.search(expected, out)
+    cli("predict", "model", "table.csv", "-o", "out.csv")
+    np.testing.assert_allclose(
+        pd.read_csv("out.csv").prediction, load("model").predict(messy_table(400)[0])
+    )
+    assert load("model").hidden_layer_sizes == (16, 16)
+
+
+def test_the_task_can_be_chosen_and_rows_without_a_target_are_counted(cli):
+    facts = json.loads(cli(*FIT, "--target", "colour", "--json"))
+    assert (facts["rows"], facts["task"], facts["classes"]) == (
+        400,
+        "classification",
+        ["blue", "green", "red"],
+    )
+    assert facts["rows_without_target"] == messy_table(400)[0].colour.isna().sum()
+    table = pd.read_csv(io.StringIO(cli("predict", "model", "table.csv")))
+    assert len(table) == 400
+    assert (table.iloc[:, 1:].idxmax(axis=1) == "probability_" + table.prediction).all()
+    assert "'colour' is not a number" in cli(
+        *FIT, "--target", "colour", "--task", "regression", fails=True
+    )
+    assert "too many to be classes" in cli(*FIT, "--target", "remark", fails=True)
+
+
+def test_predict_takes_a_model_from_python(cli):
+    x = np.random.default_rng(0).normal(size=(50, 2))
+    model = SNNRegressor(4, max_epochs=1).fit(x, x)
+    model.save("model")
+    np.savetxt("x.csv", x, delimiter=",")
+    np.testing.assert_allclose(
+        pd.read_csv(io.StringIO(cli("predict", "model", "x.csv"))), model.predict(x)
+    )
+
+
+def test_no_command_overwrites_its_input(cli):
+    cli(*FIT, "--target", "y")
+    Path("link").symlink_to("table.csv")
+    before = [Path(name).read_bytes() for name in ("table.csv", "model")]
+    for command in (
+        (*FIT, "--target", "y", "-o", "link"),
+        ("predict", "model", "table.csv", "-o", "./model"),
+        (*COMPARE, "--report", "table.csv"),
+        ("diagnose", "model", "link", "--report", "model"),
+    ):
+        assert "it is the input" in cli(*command, fails=True)
+    assert "folder does not exist" in cli(*FIT, "--target", "y", "-o", "no/model", fails=True)
+    assert before == [Path(name).read_bytes() for name in ("table.csv", "model")]
+
+
+@pytest.mark.parametrize(
+    ("failure", "message"), [(KeyboardInterrupt, "interrupted"), (MemoryError, "out of memory")]
+)
+def test_a_stopped_run_leaves_the_old_output(cli, monkeypatch, failure, message):
+    def stop(*_):
+        raise failure
+
+    cli(*FIT, "--target", "y")
+    Path("out.csv").write_text("precious")
+    monkeypatch.setattr(SNNRegressor, "predict", stop)
+    assert message in cli("predict", "model", "table.csv", "-o", "out.csv", fails=True)
+    assert sorted(path.name for path in Path().iterdir()) == ["model", "out.csv", "table.csv"]
+    assert Path("out.csv").read_text() == "precious"
+
+
+def test_names_and_labels_stay_text(cli):
+    name, labels = "<b>結果 [red]$x^$\x1b[2J", ["=1+1", "-5", "@a\x1b[2J"]
+    pd.DataFrame({"x": np.arange(90) % 3, name: labels * 30}).to_csv("table.csv", index=False)
+    printed = cli(*FIT, "--target", 2) + cli(
+        *COMPARE, "--target", 2, "--activations", "selu,relu", "--n-jobs", 1, "--report", "page"
+    )
+    assert printed.count(r"<b>結果 [red]$x^$\x1b[2J") == 3
+    page = Path("page").read_text()
+    assert "<b>" not in page
+    assert "<b>結果 [red]$x^$" in plot_in(page)
+    assert not re.search("https?:|<script|<link", page)
+    rows = list(csv.reader(cli("predict", "model", "table.csv").splitlines()))
+    assert [row[0] for row in rows[1:4]] == ["'=1+1", "-5", r"'@a\x1b[2J"]
+
+
+def test_compare_tells_a_real_difference_and_gives_the_same_on_a_dask_cluster(cli):
+    x = np.random.default_rng(0).normal(size=600)
+    pd.DataFrame({"x": x, "y": np.abs(x)}).to_csv("table.csv", index=False)
+    command = *COMPARE, "--bins", 0, "--json", "--activations", "identity", "ReLU+LayerNorm", "gelu"
+    local = json.loads(cli(*command))
+    assert (local["ranking"][-1]["name"], local["ranking"][-1]["verdict"]) == ("identity", "worse")
+    options = {
+        "host": "127.0.0.1",
+        "protocol": "tcp",
+        "dashboard_address": None,
+        "processes": False,
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+        assert json.loads(cli(*command, "--dask", cluster.scheduler_address)) == local
+        assert sum(worker.state.executed_count for worker in cluster.workers.values()) > 0
+
+
+def test_candidates_that_differ_by_chance_are_rarely_told_apart():
+    def comparison(scores):
+        return rank(
+            {str(i): [({"auc": s}, 1.0) for s in row] for i, row in enumerate(scores)}, "auc"
+        )
+
+    trials = np.random.default_rng(0).normal(size=(200, 6, 5))
+    assert (
+        np.mean(
+            ["every difference is within noise" not in comparison(t).conclusion for t in trials]
+        )
+        <= 0.05
+    )
+    assert comparison(trials[0] + [[0], [0], [20], [0], [0], [0]]).conclusion.startswith(
+        "2 is better than all"
+    )
+
+
+def test_diagnose(cli):
+    assert "healthy" in cli("diagnose")
+    assert "use AlphaDropout" in cli("diagnose", "--dropout", 0.1, "--dropout-kind", "plain")
+    facts = json.loads(
+        cli("diagnose", "--depth", 20, "--init-gain", 1e5, "--json", "--report", "page")
+    )
+    assert (len(facts["layers"]), facts["layers"][-1]["variance"]) == (21, None)
+    assert "Dead units" in plot_in(Path("page").read_text())
+    cli(*FIT, "--target", "y")
+    assert len(json.loads(cli("diagnose", "model", "table.csv", "--json"))["layers"]) == 3
+    assert "has its own" in cli("diagnose", "model", "table.csv", "--depth", 2, fails=True)
+    assert "from 1 to 65536" in cli("diagnose", "--width", 10**9, fails=True)
+
+
+def test_plot_marks_the_minima(cli):
+    cli("plot", "silu", "gelu-tanh", "selu", "relu", "-o", "curves.svg")
+    legend = svg_text(Path("curves.svg").read_text())
+    assert "silu, minimum −0.2785 at −1.28" in legend
+    assert legend.count("minimum") == 2
+    cli("plot", "silu")
+    assert Path("activations.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_help_and_eval_load_no_slow_library_and_a_missing_one_is_named():
+    script = """
+import sys
+from siluet.cli import main
+main(["eval", "silu", "1"])
+assert not {"pandas", "sklearn", "duckdb", "rich", "matplotlib", "scipy"} & set(sys.modules)
+sys.modules["duckdb"] = None
+main(["fit", "t", "--target", "1", "-o", "m"])
+"""
+    assert (
+        run_python("-c", script).stderr
+        == "siluet: error: siluet fit needs duckdb: pip install 'siluet[cli]'\n"
+    )
