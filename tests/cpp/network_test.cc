@@ -53,7 +53,11 @@ TEST(Network, GradientsMatchFiniteDifferences) {
           changed.parameters()[i] += change;
           return changed.diagnose(table, noise).loss;
         };
-        ASSERT_NEAR(gradient[i], (loss_at(kStep) - loss_at(-kStep)) / (2 * kStep), 2e-4)
+        const auto slope = [&](float step) {
+          return (loss_at(step) - loss_at(-step)) / (2 * step);
+        };
+        // Richardson's extrapolation, since BatchNorm bends the loss sharply.
+        ASSERT_NEAR(gradient[i], (4 * slope(kStep) - slope(2 * kStep)) / 3, 2e-4)
             << normalization << ", " << i;
       }
     }

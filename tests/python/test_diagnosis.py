@@ -14,6 +14,8 @@ def test_selu_holds_through_64_layers(dropout):
     assert all(
         abs(layer.mean) < 0.05 and 0.9 <= layer.variance <= 1.1 for layer in diagnosis.layers
     )
+    if dropout:  # it keeps the variance, but so much of it drowns the gradient
+        assert "less dropout" in diagnosis.problems.pop("vanishing gradient")
     assert diagnosis.problems == {}
 
 

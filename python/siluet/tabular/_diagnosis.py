@@ -102,7 +102,7 @@ def _symptoms(model: Any, layers: list[LayerSignal], is_trained: bool) -> Iterat
     variance = statistics.median(variances[-1 - len(hidden) // 4 :])
     expected = moments_after(model.activation)[1]
     # Training moves the weights away from the conditions, and only SELU promises to hold still.
-    tolerance = 16 if is_trained else 1.6 if model.activation == "selu" else 4
+    tolerance = 16 if is_trained else 1.3 if model.activation == "selu" else 4
     if not 1 / tolerance <= variance / expected <= tolerance:
         cure = (
             "lower the learning rate"
@@ -117,12 +117,11 @@ def _symptoms(model: Any, layers: list[LayerSignal], is_trained: bool) -> Iterat
 
     first, last = hidden[0].gradient_norm, hidden[-1].gradient_norm
     if first < last / 100:
+        cure = "less dropout" if model.dropout > 0 else "an activation that does not saturate"
         yield (
             "vanishing gradient",
-            (
-                f"The gradient vanishes: the first layer gets {first / last:.1g} of the last one's, and will barely learn. "
-                "Use fewer layers, or an activation that does not saturate."
-            ),
+            f"The gradient vanishes: the first layer gets {first / last:.1g} of the last one's, "
+            f"and will barely learn. Use fewer layers, or {cure}.",
         )
     elif not first <= last * 100:
         yield (

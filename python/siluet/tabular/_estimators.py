@@ -63,10 +63,10 @@ class _Network(BaseEstimator):
         y = self._target_type.check(y)
         check_consistent_length(frame, y)
         targets = self._target_type.fit(y)
+        frame, y, weights = merge_repeats(frame, y, self._weights(targets, y, sample_weight))
+        if not targets.classifies:  # a weightless row must not move the scale
+            targets = self._target_type.fit(y)
         encoded = targets.encode(y)
-        frame, encoded, weights = merge_repeats(
-            frame, encoded, self._weights(targets, encoded, sample_weight)
-        )
         if targets.classifies and np.ptp(encoded) == 0:
             raise ValueError("only one class has rows of any weight")
 
@@ -143,11 +143,11 @@ class _Network(BaseEstimator):
     def _random(self) -> np.random.Generator:
         return np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _weights(self, _targets: Any, encoded: Any, sample_weight: Any) -> Any:
+    def _weights(self, _targets: Any, y: Any, sample_weight: Any) -> Any:
         if sample_weight is None:
             return None
         if np.isscalar(sample_weight):
-            sample_weight = np.full(len(encoded), sample_weight)
+            sample_weight = np.full(len(y), sample_weight)
         weights = check_array(
             sample_weight,
             ensure_2d=False,
@@ -155,9 +155,9 @@ class _Network(BaseEstimator):
             ensure_non_negative=True,
             input_name="sample_weight",
         )
-        if weights.shape != (len(encoded),):
+        if weights.shape != (len(y),):
             raise ValueError(
-                f"sample_weight has shape {weights.shape}, but there are {len(encoded)} rows"
+                f"sample_weight has shape {weights.shape}, but there are {len(y)} rows"
             )
         return weights
 
@@ -195,17 +195,21 @@ class SNNClassifier(ClassifierMixin, _Network):
         best = self._predict(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _weights(self, targets: Any, encoded: Any, sample_weight: Any) -> Any:
-        weights = super()._weights(targets, encoded, sample_weight)
+    def _weights(self, targets: Any, y: Any, sample_weight: Any) -> Any:
+        weights = super()._weights(targets, y, sample_weight)
         if self.class_weight is None:
             return weights
-        classes = encoded.astype(np.intp)
-        by_class = compute_class_weight(
-            self.class_weight,
-            classes=targets.labels,
-            y=targets.labels[classes],
-            sample_weight=weights,
-        )
+        classes, labels = targets.encode(y).astype(np.intp), targets.labels.tolist()
+        if isinstance(self.class_weight, Mapping):  # scikit-learn would take the label "1" for 1
+            # A fold may lack a class; but then all that it has should be named.
+            strangers = self.class_weight.keys() - set(labels)
+            if strangers and set(labels) - self.class_weight.keys():
+                raise ValueError(f"class_weight has {strangers.pop()!r}, which is not a class")
+            by_class = np.array([self.class_weight.get(label, 1) for label in labels], float)
+        else:
+            by_class = compute_class_weight(
+                self.class_weight, classes=np.arange(len(labels)), y=classes, sample_weight=weights
+            )
         if not (np.isfinite(by_class) & (by_class >= 0)).all():
             raise ValueError(
                 f"the class weights are {by_class}, but must be finite and not negative"
