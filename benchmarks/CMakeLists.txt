@@ -1,4 +1,4 @@
-# oneDNN as a peer, behind a few C functions that the Python benchmarks load.
+# The calls that the Python benchmarks time from C++. SILUET_BUILD is the library's build folder.
 cmake_minimum_required(VERSION 3.28)
 project(siluet_benchmarks LANGUAGES C CXX)
 
@@ -10,6 +10,9 @@ siluet_provide(dnnl
   TAG v3.13
   OPTIONS DNNL_BUILD_TESTS=OFF DNNL_BUILD_EXAMPLES=OFF)
 
-add_library(onednn_peer MODULE onednn_peer.cc)
-target_compile_features(onednn_peer PRIVATE cxx_std_20)
-target_link_libraries(onednn_peer PRIVATE $<IF:$<TARGET_EXISTS:DNNL::dnnl>,DNNL::dnnl,dnnl>)
+find_library(siluet_library siluet REQUIRED PATHS "${SILUET_BUILD}" NO_DEFAULT_PATH)
+add_library(native MODULE native.cc)
+target_compile_features(native PRIVATE cxx_std_20)
+target_include_directories(native PRIVATE ../include)
+target_link_libraries(native PRIVATE
+  "${siluet_library}" $<IF:$<TARGET_EXISTS:DNNL::dnnl>,DNNL::dnnl,dnnl>)

@@ -1,107 +1,109 @@
-"""The activations beside their peers, float32, on one thread."""
+"""Every activation, direction and type beside its peers: in cache, on one thread."""
 
-import os
-
-os.environ["OMP_NUM_THREADS"] = os.environ["SILUET_NUM_THREADS"] = "1"
-
-from collections.abc import Iterator
-from functools import partial
+import argparse
+import statistics
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 import onnxruntime
 import torch
 
+import peers
 import siluet
-from peers import NAMES, PEERS, siluet_call
+from peers import EXPONENTIAL, LINEAR, PEERS, Operands
 from timing import Call, interleaved, print_table
+from workloads import remove_page_faults
 
-IN_CACHE = 1 << 16
-OUT_OF_CACHE = 1 << 26
+COUNT, FEW = 1 << 16, 16
+TYPES = ("float32", "bfloat16", "float16", "float64")
 
-
-def operands(count: int) -> tuple[Any, Any, Any]:
-    """grad, x and out: N(0, 2²), on cache lines."""
-    memory = np.random.default_rng(0).standard_normal(3 * count + 1024, np.float32)
-    memory *= 2
-    start = -memory.ctypes.data % 64 // 4
-    grad, x, out = (memory[start + i * (count + 304) :][:count] for i in range(3))
-    return grad, x, out
+Cell = dict[str, float]  # nanoseconds an element, by side
 
 
-def check_agreement(calls: dict[str, Call], out: Any) -> None:
-    """A ratio means nothing unless both sides compute the same function."""
-    calls["siluet"]()
-    expected = out.copy()
-    for side, call in calls.items():
-        out[:] = np.nan
-        result = call()
-        actual = result.numpy() if isinstance(result, torch.Tensor) else out
-        np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4, err_msg=side)
-
-
-def in_cache_cells(name: str, backward: bool) -> list[str]:
-    arrays = operands(IN_CACHE)
+def measure(name: str, dtype: str, backward: bool, sides: Collection[str]) -> Cell:
+    """Each side's time for a few elements is taken off, so that its interface does not count."""
+    whole = Operands.normal(COUNT, getattr(torch, dtype), backward)
     calls: dict[tuple[str, int], Call] = {}
-    for count in (IN_CACHE, 16):
-        grad, x, out = (array[:count] for array in arrays)
-        sides = {
-            side: call
-            for side, make in {"siluet": siluet_call, **PEERS}.items()
-            if (call := make(name, grad if backward else None, x, out))
-        }
-        check_agreement(sides, out)
-        calls |= {(side, count): call for side, call in sides.items()}
-    seconds = interleaved(calls)
-    net = {side: seconds[side, IN_CACHE] - seconds[side, 16] for side, _ in calls}
-    ratios = [f"{net[side] / net['siluet']:.2f}×" if side in net else "" for side in PEERS]
-    return [f"{net['siluet'] / IN_CACHE * 1e9:.3f}", *ratios]
+    for count, operands in ((COUNT, whole), (FEW, whole.map(lambda array: array[:FEW]))):
+        calls["siluet", count] = peers.siluet_c(name, operands)
+        expected = peers.result_of(calls["siluet", count], operands)
+        for side in sides:
+            if call := PEERS[side](name, operands):
+                # A ratio means nothing unless both sides compute the same function.
+                actual = peers.result_of(call, operands)
+                torch.testing.assert_close(actual, expected, rtol=0.02, atol=2e-3)
+                calls[side, count] = call
+        calls["copy", count] = peers.copy(operands)
+    seconds = interleaved(calls, rounds=21)
+    return {side: (seconds[side, COUNT] - seconds[side, FEW]) / COUNT * 1e9 for side, _ in calls}
 
 
-def out_of_cache_rows() -> Iterator[list[str]]:
-    grad, x, out = operands(OUT_OF_CACHE)
-    for name in NAMES:
-        calls = [siluet_call(name, g, x, out) for g in (None, grad)] + [partial(np.copyto, out, x)]
-        forward, backward, copy = interleaved(dict(enumerate(calls)), rounds=9).values()
-        yield [name, f"{copy / forward:.0%}", f"{1.5 * copy / backward:.0%}"]
+def ratio(cell: Cell, sides: Collection[str]) -> float | None:
+    """The time of the fastest of some sides, over ours."""
+    return min((cell[side] / cell["siluet"] for side in sides if side in cell), default=None)
 
 
-def small_call_rows() -> Iterator[list[str]]:
-    grad, x, _ = operands(64)
-    calls: dict[str, Call] = {
-        "np.tanh(x)": lambda: np.tanh(x),
-        "silu(x)": lambda: siluet.silu(x),
-        "silu_backward(grad, x)": lambda: siluet.silu_backward(grad, x),
-        'gelu(x, approximate="tanh")': lambda: siluet.gelu(x, approximate="tanh"),
-        "swish_backward(grad, x, beta=1.5)": lambda: siluet.swish_backward(grad, x, beta=1.5),
-    }
-    for label, seconds in interleaved(calls, rounds=201).items():
-        yield [f"`{label}`", f"{seconds * 1e6:.2f}"]
+def times(value: float | None) -> str:
+    return "" if value is None else f"{value:.2f}×"
 
 
-def extreme_value_rows() -> Iterator[list[str]]:
-    grad, x, out = operands(IN_CACHE)
-    inputs = [x, *(np.full_like(x, value) for value in (-50, 50, -1e30, np.nan, 1e-40))]
-    for name in ("silu", "gelu", "elu", "mish"):
-        for label, g in ((name, None), (f"{name} backward", grad)):
-            calls = {i: siluet_call(name, g, values, out) for i, values in enumerate(inputs)}
-            usual, *others = interleaved(calls).values()
-            yield [label, *(f"{seconds / usual:.1f}×" for seconds in others)]
+def summary_rows(cells: dict[tuple[str, str, bool], Cell]) -> Iterator[list[str]]:
+    for dtype in dict.fromkeys(dtype for _, dtype, _ in cells):
+        row = [dtype]
+        for sides in (PEERS, ["PyTorch"]):
+            ratios = {
+                f"{name}{' backward' * backward}": found
+                for (name, own, backward), cell in cells.items()
+                if own == dtype and name in EXPONENTIAL and (found := ratio(cell, sides))
+            }
+            lowest = min(ratios, key=ratios.__getitem__)
+            row += [times(statistics.geometric_mean(ratios.values()))]
+            row += [f"{times(ratios[lowest])}, {lowest}"]
+        yield row
+
+
+def report(cells: dict[tuple[str, str, bool], Any], sides: list[str]) -> None:
+    names = list(dict.fromkeys(name for name, _, _ in cells))
+    first, *others = dict.fromkeys(dtype for _, dtype, _ in cells)
+    for backward in (False, True):
+        shown = [s for s in [*sides, "copy"] if any(s in cells[n, first, backward] for n in names)]
+        rows = []
+        for name in names:
+            cell = cells[name, first, backward]
+            rest = [cells[name, dtype, backward] for dtype in others]
+            rows.append(
+                [name, f"{cell['siluet']:.3f}"]
+                + [times(ratio(cell, [side])) for side in shown]
+                + [f"{c['siluet']:.3f} {times(ratio(c, PEERS))}".strip() for c in rest]
+            )
+        title = "Backward" if backward else "Forward"
+        print_table(
+            f"{title}: ns an element, and peers' multiples", ["", first, *shown, *others], rows
+        )
+    header = ["", "Fastest peer, mean", "Lowest", "PyTorch, mean", "Lowest"]
+    print_table("The functions that need an exponential", header, summary_rows(cells))
 
 
 def main() -> None:
-    print(f"siluet on {siluet.get_target()}, PyTorch {torch.__version__},", end=" ")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[*EXPONENTIAL, *LINEAR])
+    parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
+    parser.add_argument("--without", nargs="+", choices=PEERS, default=[])
+    arguments = parser.parse_args()
+    remove_page_faults()
+    peers.use_threads(1)
+    print(f"siluet on {siluet.get_target()}, PyTorch {torch.__version__}", end=" ")
+    print(f"on {torch.backends.cpu.get_cpu_capability()},", end=" ")
     print(f"ONNX Runtime {onnxruntime.__version__}, NumPy {np.__version__}")
-    print_table(
-        "In cache: siluet's ns an element, and each peer's time as a multiple of that",
-        ["", "Forward", *PEERS, "Backward", *list(PEERS)[:2]],
-        ([name, *in_cache_cells(name, False), *in_cache_cells(name, True)[:3]] for name in NAMES),
-    )
-    title = "Out of cache: bytes a second, as a share of memcpy's"
-    print_table(title, ["", "Forward", "Backward"], out_of_cache_rows())
-    print_table("64 elements, from NumPy", ["Call", "µs"], small_call_rows())
-    header = ["", "−50", "50", "−10³⁰", "NaN", "10⁻⁴⁰"]
-    print_table("Every element extreme: time over the usual", header, extreme_value_rows())
+    sides = [side for side in PEERS if side not in arguments.without]
+    cells = {
+        (name, dtype, backward): measure(name, dtype, backward, sides)
+        for name in arguments.names
+        for dtype in arguments.types
+        for backward in (False, True)
+    }
+    report(cells, sides)
 
 
 if __name__ == "__main__":

@@ -1,127 +1,206 @@
-"""Each side's quickest way to apply an activation into an existing float32 array."""
+"""Each side's quickest way to apply an activation, into an existing tensor where it can."""
 
-import ctypes
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import torch
-from onnx import TensorProto, helper
+from onnx import helper
+from scipy import special
 
+import native
 import siluet
 from siluet._catalog import GELU_FORMS
+from siluet.torch._runtime import DTYPES
 from timing import Call
 
 aten = torch.ops.aten
 _SELU = (1.6732632423543772, 1.0507009873554805)
 
-_onednn = ctypes.CDLL(str(Path(__file__).parents[1] / "build/benchmarks/libonednn_peer.so"))
-_onednn.prepare.restype = ctypes.c_void_p
-_onednn.prepare.argtypes = [ctypes.c_char_p, *[ctypes.c_float] * 2, ctypes.c_int64]
-_onednn.prepare.argtypes += [ctypes.c_void_p] * 3
+
+class Operands(NamedTuple):
+    grad: Any  # None for forward
+    x: Any
+    out: Any
+
+    @classmethod
+    def normal(cls, count: int, dtype: Any = torch.float32, backward: bool = False) -> "Operands":
+        """From N(0, 2²), on cache lines, and not a whole number of pages apart."""
+        stride = count + -count % 64 + 320
+        memory = torch.empty(3, stride, dtype=dtype)
+        memory[:2].normal_(0, 2, generator=torch.Generator().manual_seed(0))
+        grad, x, out = memory[:, :count]
+        return cls(grad if backward else None, x, out.zero_())
+
+    def map(self, change: Callable[[Any], Any]) -> "Operands":
+        return Operands(*(None if array is None else change(array) for array in self))
+
+
+def as_array(tensor: torch.Tensor) -> Any:
+    if tensor.dtype is torch.bfloat16:
+        return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16)
+    return tensor.numpy()
+
+
+def use_threads(count: int) -> None:
+    for set_threads in (siluet.set_num_threads, torch.set_num_threads, native.set_threads):
+        set_threads(count)
 
 
 @dataclass(frozen=True)
-class Names:
+class Aten:
+    name: str
+    arguments: tuple[Any, ...] = ()
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+    def __call__(self, *tensors: Any, **out: Any) -> Any:
+        *grad, x = tensors
+        operator = getattr(aten, self.name)
+        overload = getattr(operator, next(iter(out), "default"))
+        order = (*grad, *self.arguments, x) if self.name == "elu_backward" else None
+        return overload(*(order or (*tensors, *self.arguments)), **self.keywords, **out)
+
+
+class Names(NamedTuple):
     """What the peers call an activation; None where they have no single kernel for it."""
 
-    aten: str | None
+    forward: Aten | None
+    backward: Aten | None
     onednn: tuple[str, float, float] | None
-    onnx: str | None
-    aten_forward: tuple[Any, ...] = ()
-    aten_backward: Callable[..., Any] | None = None
-    attributes: tuple[tuple[str, Any], ...] = ()
+    onnx: tuple[str, dict[str, Any]] | None
+    numpy: Callable[[Any, Any], Any] | None = None
 
 
-def _backward(name: str, *arguments: Any, **keywords: Any) -> Callable[..., Any]:
-    operator = getattr(aten, name).grad_input
-    return lambda g, x, out: operator(g, x, *arguments, **keywords, grad_input=out)
-
-
-def _elu_backward(alpha: float, scale: float) -> Callable[..., Any]:
-    return lambda g, x, out: aten.elu_backward.grad_input(
-        g, alpha, scale, 1, False, x, grad_input=out
-    )
-
+_TANH = {"approximate": "tanh"}
 
 # fmt: off
-NAMES = {
-    "silu": Names("silu", ("swish", 1, 0), "QuickGelu", (), _backward("silu_backward"),
-                  (("alpha", 1.0),)),
-    "gelu": Names("gelu", ("gelu_erf", 0, 0), "Gelu", (), _backward("gelu_backward")),
-    "gelu_tanh": Names("gelu", ("gelu_tanh", 0, 0), "Gelu", (),
-                       _backward("gelu_backward", approximate="tanh"), (("approximate", "tanh"),)),
-    "gelu_sigmoid": Names(None, ("swish", 1.702, 0), "QuickGelu"),
-    "selu": Names("elu", None, "Selu", _SELU, _elu_backward(*_SELU)),
-    "elu": Names("elu", ("elu", 1, 0), "Elu", (), _elu_backward(1, 1)),
-    "relu": Names("clamp_min", ("relu", 0, 0), "Relu", (0,), _backward("threshold_backward", 0)),
-    "leaky_relu": Names("leaky_relu", ("relu", 0.01, 0), "LeakyRelu", (),
-                        _backward("leaky_relu_backward", 0.01, False)),
-    "relu6": Names("hardtanh", ("clip", 0, 6), None, (0, 6), _backward("hardtanh_backward", 0, 6)),
-    "hardsigmoid": Names("hardsigmoid", ("hardsigmoid", 1 / 6, 0.5), "HardSigmoid", (),
-                         _backward("hardsigmoid_backward"), (("alpha", 1 / 6),)),
-    "hardswish": Names("hardswish", ("hardswish", 1 / 6, 0.5), "HardSwish", (),
-                       lambda g, x, _: aten.hardswish_backward.default(g, x)),
+EXPONENTIAL = {
+    "silu": Names(Aten("silu"), Aten("silu_backward"), ("swish", 1, 0), ("QuickGelu", {"alpha": 1.0}),
+                  lambda x, out: np.divide(x, 1 + np.exp(-x), out)),
+    "gelu": Names(Aten("gelu"), Aten("gelu_backward"), ("gelu_erf", 0, 0), ("Gelu", {}),
+                  lambda x, out: np.multiply(x, special.ndtr(x), out)),
+    "gelu_tanh": Names(Aten("gelu", (), _TANH), Aten("gelu_backward", (), _TANH),
+                       ("gelu_tanh", 0, 0), ("Gelu", _TANH)),
+    "gelu_sigmoid": Names(None, None, ("swish", 1.702, 0), ("QuickGelu", {}),
+                          lambda x, out: np.divide(x, 1 + np.exp(-1.702 * x), out)),
+    "selu": Names(Aten("elu", _SELU), Aten("elu_backward", (*_SELU, 1, False)), None, ("Selu", {})),
+    "elu": Names(Aten("elu"), Aten("elu_backward", (1, 1, 1, False)), ("elu", 1, 0), ("Elu", {})),
     # PyTorch's backward for these two reads the output, and so needs no exponential.
-    "sigmoid": Names("sigmoid", ("logistic", 0, 0), "Sigmoid"),
-    "tanh": Names("tanh", ("tanh", 0, 0), "Tanh"),
-    "softplus": Names("softplus", ("soft_relu", 1, 0), "Softplus", (),
-                      _backward("softplus_backward", 1, 20)),
-    "mish": Names("mish", ("mish", 0, 0), "Mish", (),
-                  lambda g, x, _: aten.mish_backward.default(g, x)),
+    "sigmoid": Names(Aten("sigmoid"), None, ("logistic", 0, 0), ("Sigmoid", {}), special.expit),
+    "tanh": Names(Aten("tanh"), None, ("tanh", 0, 0), ("Tanh", {}), np.tanh),
+    "softplus": Names(Aten("softplus"), Aten("softplus_backward", (1, 20)), ("soft_relu", 1, 0),
+                      ("Softplus", {}), lambda x, out: np.log1p(np.exp(x), out)),
+    "mish": Names(Aten("mish"), Aten("mish_backward"), ("mish", 0, 0), ("Mish", {})),
+}
+LINEAR = {
+    "relu": Names(Aten("clamp_min", (0,)), Aten("threshold_backward", (0,)), ("relu", 0, 0),
+                  ("Relu", {}), lambda x, out: np.maximum(x, 0, out=out)),
+    "leaky_relu": Names(Aten("leaky_relu"), Aten("leaky_relu_backward", (0.01, False)),
+                        ("relu", 0.01, 0), ("LeakyRelu", {})),
+    "relu6": Names(Aten("hardtanh", (0, 6)), Aten("hardtanh_backward", (0, 6)), ("clip", 0, 6), None),
+    "hardsigmoid": Names(Aten("hardsigmoid"), Aten("hardsigmoid_backward"),
+                         ("hardsigmoid", 1 / 6, 0.5), ("HardSigmoid", {"alpha": 1 / 6})),
+    "hardswish": Names(Aten("hardswish"), Aten("hardswish_backward"), ("hardswish", 1 / 6, 0.5),
+                       ("HardSwish", {})),
 }
 # fmt: on
+NAMES = EXPONENTIAL | LINEAR
 
 
-def siluet_call(name: str, grad: Any, x: Any, out: Any) -> Call:
+def siluet_c(name: str, operands: Operands) -> Call:
+    x = operands.x
+    return native.Job("siluet_elementwise", name, DTYPES[x.dtype], x.numel(), *operands)
+
+
+def siluet_numpy(name: str, operands: Operands) -> Call:
     forms = {kernel: {"approximate": form} for form, kernel in GELU_FORMS.items()}
-    function = "gelu" if name in forms else name
-    if grad is None:
-        return partial(getattr(siluet, function), x, out, **forms.get(name, {}))
-    return partial(getattr(siluet, f"{function}_backward"), grad, x, out, **forms.get(name, {}))
+    function = ("gelu" if name in forms else name) + "_backward" * (operands.grad is not None)
+    arrays = [as_array(tensor) for tensor in operands if tensor is not None]
+    return partial(getattr(siluet, function), *arrays, **forms.get(name, {}))
 
 
-def pytorch_call(name: str, grad: Any, x: Any, out: Any) -> Call | None:
-    names, x, out = NAMES[name], torch.from_numpy(x), torch.from_numpy(out)
-    if grad is not None:
-        backward = names.aten_backward
-        return partial(backward, torch.from_numpy(grad), x, out) if backward else None
-    if names.aten is None:
+def copy(operands: Operands) -> Call:
+    return native.Job("copy", operands.x, operands.out, operands.x.nbytes)
+
+
+def _operator(name: str, operands: Operands) -> tuple[Aten | None, list[Any]]:
+    grad, x, _ = operands
+    return (NAMES[name].forward, [x]) if grad is None else (NAMES[name].backward, [grad, x])
+
+
+def pytorch(name: str, operands: Operands) -> Call | None:
+    operator, inputs = _operator(name, operands)
+    if operator is None:
         return None
-    keywords = {key: value for key, value in names.attributes if key == "approximate"}
-    return partial(getattr(aten, names.aten).out, x, *names.aten_forward, **keywords, out=out)
+    overloads = {"out", "grad_input"} & set(getattr(aten, operator.name).overloads())
+    if operator.name == "hardswish_backward":  # its `out` is a copy of a fresh result
+        overloads.clear()
+    return partial(operator, *inputs, **dict.fromkeys(overloads, operands.out))
 
 
-def onednn_call(name: str, grad: Any, x: Any, out: Any) -> Call | None:
+_compiled: dict[str, Callable[..., Any]] = {}
+
+
+def compiled(name: str, operands: Operands) -> Call | None:
+    operator, inputs = _operator(name, operands)
+    if operator is None:
+        return None
+    if (key := repr((operator, operands.x.dtype))) not in _compiled:
+        torch.compiler.reset()
+        _compiled.clear()
+        _compiled[key] = torch.compile(lambda *tensors: operator(*tensors), dynamic=True)
+    return partial(_compiled[key], *(tensor.clone() for tensor in inputs))
+
+
+def onednn(name: str, operands: Operands) -> Call | None:
     if (algorithm := NAMES[name].onednn) is None:
         return None
-    pointers = [None if array is None else array.ctypes.data for array in (grad, x, out)]
-    prepared = _onednn.prepare(algorithm[0].encode(), *algorithm[1:], x.size, *pointers)
-    return partial(_onednn.execute, ctypes.c_void_p(prepared))
+    kind, alpha, beta = algorithm
+    shape = DTYPES[operands.x.dtype], operands.x.numel()
+    return native.Job("onednn_elementwise", kind, float(alpha), float(beta), *shape, *operands)
 
 
-def onnxruntime_call(name: str, grad: Any, x: Any, out: Any) -> Call | None:
-    names = NAMES[name]
-    if grad is not None or names.onnx is None:
+def onnx_runtime(name: str, operands: Operands) -> Call | None:
+    grad, x, out = operands
+    if grad is not None or x.dtype is not torch.float32 or (entry := NAMES[name].onnx) is None:
         return None
-    domain = "com.microsoft" if names.onnx == "QuickGelu" else ""  # what it fuses SiLU into
-    node = helper.make_node(names.onnx, ["x"], ["y"], domain=domain, **dict(names.attributes))
-    ends = [[helper.make_tensor_value_info(end, TensorProto.FLOAT, x.shape)] for end in "xy"]
+    domain = "com.microsoft" if entry[0] == "QuickGelu" else ""  # what it fuses SiLU into
+    node = helper.make_node(entry[0], ["x"], ["y"], domain=domain, **entry[1])
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(np.float32))
+    ends = [[helper.make_tensor_value_info(end, element, x.shape)] for end in "xy"]
     opsets = [helper.make_opsetid("", 20), helper.make_opsetid("com.microsoft", 1)]
-    model = helper.make_model(
-        helper.make_graph([node], name, *ends), opset_imports=opsets, ir_version=9
-    )
+    graph = helper.make_graph([node], name, *ends)
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = siluet.get_num_threads()
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     binding = session.io_binding()
-    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.ctypes.data)
-    binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.ctypes.data)
+    binding.bind_input("x", "cpu", 0, np.float32, x.shape, x.data_ptr())
+    binding.bind_output("y", "cpu", 0, np.float32, out.shape, out.data_ptr())
     return partial(session.run_with_iobinding, binding)
 
 
-PEERS = {"PyTorch": pytorch_call, "oneDNN": onednn_call, "ONNX Runtime": onnxruntime_call}
+def numpy(name: str, operands: Operands) -> Call | None:
+    grad, x, out = operands
+    if grad is not None or x.itemsize < 4 or (function := NAMES[name].numpy) is None:
+        return None
+    return partial(function, as_array(x), as_array(out))
+
+
+def result_of(call: Call, operands: Operands) -> Any:
+    operands.out.fill_(np.nan)
+    result = call()
+    return (result if isinstance(result, torch.Tensor) else operands.out).clone()
+
+
+PEERS = {
+    "PyTorch": pytorch,
+    "compiled": compiled,
+    "oneDNN": onednn,
+    "ONNX Runtime": onnx_runtime,
+    "NumPy": numpy,
+}

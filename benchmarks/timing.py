@@ -12,8 +12,11 @@ Key = TypeVar("Key")
 
 def _seconds(call: Call, repeats: int) -> float:
     start = time.perf_counter()
-    for _ in range(repeats):
-        call()
+    if hasattr(call, "repeat"):  # in C++
+        call.repeat(repeats)
+    else:
+        for _ in range(repeats):
+            call()
     return (time.perf_counter() - start) / repeats
 
 

@@ -5,7 +5,7 @@ Coefficients are rounded one at a time, lowest first, and the rest refitted to a
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from mpmath import mp, mpf
 
@@ -26,6 +26,9 @@ class Format:
     normal_degree: int
     normal_pivot: int
     normal_end: mpf
+    # Of 32 pieces, which only float lanes can look up.
+    tail_degree: int = 0
+    tanh_degree: int = 0
 
     def round(self, value: mpf) -> mpf:
         with mp.workprec(self.precision):
@@ -39,8 +42,33 @@ class Format:
         return "{" + ", ".join(map(self.literal, values)) + "}"
 
 
-FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 10, 9, 3, mpf("14.875"))
+FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 10, 9, 3, mpf("14.875"), 6, 4)
 DOUBLE = Format("double", 53, "", ((0, 11), (4, 6)), 11, 21, 24, 4, mpf(39))
+# Float lanes that need be right to only a hundredth of these types' last place.
+FLOAT16 = replace(
+    FLOAT,
+    name="ForFloat16",
+    exp2_degrees=((0, 5), (3, 3), (5, 2)),
+    expm1_degree=5,
+    log1p_degree=7,
+    normal_degree=7,
+    tail_degree=5,
+    tanh_degree=3,
+)
+BFLOAT16 = replace(
+    FLOAT16,
+    name="ForBfloat16",
+    exp2_degrees=((0, 4), (3, 2), (5, 1)),
+    expm1_degree=4,
+    log1p_degree=6,
+    normal_degree=5,
+    tail_degree=4,
+)
+ROUGH = (FLOAT16, BFLOAT16)
+
+# The tail's piece j has a (SLOPE a + START) within 1/2 of j, so that pieces narrow as it steepens.
+TAIL_SLOPE, TAIL_START, TAIL_END = mpf("0.40625"), mpf("0.78125"), mpf("7.875")
+TANH_OFFSET, TANH_FLAT, TANH_END = mpf("0.75"), mpf("9.25"), mpf("11.125")
 SQRT_TWO_PI = mp.sqrt(2 * mp.pi)
 
 
@@ -68,6 +96,8 @@ def fit(form: Format, target: Function, weight: Function, span: tuple[mpf, mpf],
 
 def fit_exp2(form: Format, bits: int, degree: int) -> Fit:
     radius = mpf("0.501") / 2**bits  # the index is rounded from the exponent's high part alone
+    if form in ROUGH:
+        return fit(form, lambda r: 2**r, lambda r: 2**-r, (-radius, radius), degree + 1)
     return fit(form, lambda r: (2**r - 1) / r, lambda r: r / 2**r, (-radius, radius), degree)
 
 
@@ -115,22 +145,65 @@ def fit_normal(form: Format) -> Fit:
     )
 
 
+def eighths(offset: mpf) -> list[tuple[mpf, mpf]]:
+    """Spans of a >= 0: the eighths of a + offset's binades, in the order of its bits 20 to 24."""
+    spans = {}
+    start = offset
+    while len(spans) < 32:
+        binade = int(mp.floor(mp.log(start, 2) + mp.eps * 8))
+        width = mpf(2) ** binade / 8
+        spans[(8 * (127 + binade) + int(start / width) - 8) % 32] = (
+            start - offset,
+            start + width - offset,
+        )
+        start += width
+    return [spans[index] for index in range(32)]
+
+
 def fit_normal_pieces() -> list[Fit]:
-    """Cubics on eighths of the binades of a + 1, in the order of bits 20 to 24 of that float."""
-    pieces = []
-    for binade in (1, 2, 3, 0):
-        for eighth in range(8):
-            start, end = (2**binade * (1 + mpf(eighth + i) / 8) - 1 for i in (0, 1))
-            pieces.append(
-                fit(
-                    FLOAT,
-                    lambda a: normal_remainder(FLOAT, a),
-                    lambda a: 1 / normal_divisor(a),
-                    (start, end),
-                    4,
-                )
-            )
-    return pieces
+    return [
+        fit(FLOAT, lambda a: normal_remainder(FLOAT, a), lambda a: 1 / normal_divisor(a), span, 4)
+        for span in eighths(mpf(1))
+    ]
+
+
+def fit_tanh_piece(form: Format, span: tuple[mpf, mpf]) -> Fit:
+    if span[0] >= TANH_FLAT:
+        return Fit([mpf(1)] + [mpf(0)] * form.tanh_degree, (1 - mp.tanh(TANH_FLAT)) * 2**24)
+    if span[0] > 0:
+        return fit(form, mp.tanh, mp.coth, span, form.tanh_degree + 1)
+    bend = fit(form, lambda a: (mp.tanh(a) - a) / a**2, lambda a: a, span, form.tanh_degree - 1)
+    return Fit([mpf(0), mpf(1), *bend.coefficients], bend.error)
+
+
+def tail_span(piece: int) -> tuple[mpf, mpf]:
+    def solve(index: mpf) -> mpf:
+        return (mp.sqrt(TAIL_START**2 + 4 * TAIL_SLOPE * index) - TAIL_START) / (2 * TAIL_SLOPE)
+
+    return solve(max(piece - mpf("0.5001"), 0)), min(solve(piece + mpf("0.5001")), TAIL_END)
+
+
+def tail_centre(piece: int) -> mpf:
+    """Past the middle, so that the terms seldom cancel; and where Φ all but equals a float."""
+    start, end = tail_span(piece)
+    near = [FLOAT.round(start + (end - start) * (0.6 + mpf(i) / 1000)) for i in range(32)]
+    return (
+        min(near, key=lambda a: abs(FLOAT.round(mp.ncdf(-a)) / mp.ncdf(-a) - 1))
+        if piece
+        else mpf(0)
+    )
+
+
+def fit_tail_piece(form: Format, piece: int) -> Fit:
+    centre = tail_centre(piece)
+    start, end = tail_span(piece)
+    return fit(
+        form,
+        lambda t: mp.ncdf(-centre - t),
+        lambda t: 1 / mp.ncdf(-centre - t),
+        (start - centre, end - centre),
+        form.tail_degree + 1,
+    )
 
 
 def constants() -> Iterator[str]:
@@ -157,8 +230,47 @@ def polynomial(form: Format, name: str, arguments: str, result: Fit) -> Iterator
     yield f"inline constexpr std::array {name}<{arguments}>{form.literals(result.coefficients)};"
 
 
+def piecewise(name: str, pieces: list[Fit]) -> Iterator[str]:
+    yield f"// error {float(max(piece.error for piece in pieces)):.2f}"
+    powers = list(zip(*(piece.coefficients for piece in pieces), strict=True))
+    yield f"inline constexpr Pieces<{len(powers)}> {name}{{{{"
+    yield from (FLOAT.literals(power) + "," for power in powers)
+    yield "}};"
+
+
 def family(name: str, parameters: str, meaning: str) -> str:
     return f"\n// {meaning}\ntemplate <{parameters}>\ninline constexpr auto {name} = nullptr;"
+
+
+def pieces() -> Iterator[str]:
+    yield "\n// Polynomials on 32 pieces, by power and then by piece."
+    yield "template <size_t kTerms>\nusing Pieces = std::array<std::array<float, 32>, kTerms>;"
+    yield "\n// e^(-a²/2) / Φ(-a) = √(2π) a + P(a), by bits 20 to 24 of a + 1"
+    yield from piecewise("kNormalPieces", fit_normal_pieces())
+
+    yield family("kTanhPieces", "class T", "tanh a = P(a), by bits 20 to 24 of a + kTanhOffset")
+    for form in (FLOAT, *ROUGH):
+        fits = [fit_tanh_piece(form, span) for span in eighths(TANH_OFFSET)]
+        yield "template <>"
+        yield from piecewise(f"kTanhPieces<{form.name}>", fits)
+
+    meaning = "Φ(-a) = P(a - its centre), by a (kTailSlope a + kTailStart), rounded"
+    yield family("kTailPieces", "class T", meaning)
+    for form in (FLOAT, *ROUGH):
+        yield "template <>"
+        fits = [fit_tail_piece(form, piece) for piece in range(32)]
+        yield from piecewise(f"kTailPieces<{form.name}>", fits)
+    centres = [*map(tail_centre, range(32))]
+    yield f"inline constexpr std::array kTailCentres{FLOAT.literals(centres)};"
+
+    for name, value in (
+        ("kTanhOffset", TANH_OFFSET),
+        ("kTanhEnd", TANH_END),
+        ("kTailSlope", TAIL_SLOPE),
+        ("kTailStart", TAIL_START),
+        ("kTailEnd", TAIL_END),
+    ):
+        yield f"inline constexpr float {name} = {value};"
 
 
 def header() -> Iterator[str]:
@@ -175,19 +287,12 @@ def header() -> Iterator[str]:
             yield f"inline constexpr std::array kExp2Table<{form.name}, {bits}>"
             yield f"{form.literals(table)};"
 
-    yield family("kExp2", "class T, int kBits", "2^r = 1 + r P(r) for |r| ≤ 2^-(kBits + 1)")
-    for form in (FLOAT, DOUBLE):
+    meaning = "For |r| ≤ 2^-(kBits + 1), 2^r = 1 + r P(r); or, for 16 bits, P(r)"
+    yield family("kExp2", "class T, int kBits", meaning)
+    for form in (FLOAT, DOUBLE, *ROUGH):
         for bits, degree in form.exp2_degrees:
             result = fit_exp2(form, bits, degree)
             yield from polynomial(form, "kExp2", f"{form.name}, {bits}", result)
-
-    powers = [2 ** (mpf(j) / 32) for j in range(32)]
-    residues = [FLOAT.round(power / FLOAT.round(power) - 1) for power in powers]
-    finer = fit_exp2(FLOAT, 5, 3)
-    yield "\n// What each entry of kExp2Table<float, 5> lacks, relatively, and a P(r) to match;"
-    yield f"// error {float(finer.error):.2f}"
-    yield f"inline constexpr std::array kExp2Residues{FLOAT.literals(residues)};"
-    yield f"inline constexpr std::array kExp2Finer{FLOAT.literals(finer.coefficients)};"
 
     for name, meaning, fitter in (
         ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1),
@@ -195,7 +300,7 @@ def header() -> Iterator[str]:
         ("kNormal", "e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)", fit_normal),
     ):
         yield family(name, "class T", meaning)
-        for form in (FLOAT, DOUBLE):
+        for form in (FLOAT, DOUBLE, *ROUGH):
             yield from polynomial(form, name, form.name, fitter(form))
 
     for name, single, double in (
@@ -205,13 +310,8 @@ def header() -> Iterator[str]:
         yield f"template <class T>\ninline constexpr T {name} = "
         yield f"sizeof(T) == sizeof(float) ? {single} : {double};"
 
-    pieces = fit_normal_pieces()
-    yield "\n// e^(-a²/2) / Φ(-a) = √(2π) a + P(a), indexed by power, then bits 20 to 24 of a + 1;"
-    yield f"// error {float(max(piece.error for piece in pieces)):.2f}"
-    yield "inline constexpr std::array<std::array<float, 32>, 4> kNormalPieces{{"
-    for power in range(4):
-        yield FLOAT.literals([piece.coefficients[power] for piece in pieces]) + ","
-    yield "}};\n\n}  // namespace siluet"
+    yield from pieces()
+    yield "\n}  // namespace siluet"
 
 
 if __name__ == "__main__":

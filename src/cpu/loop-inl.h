@@ -4,20 +4,34 @@ namespace siluet::SILUET_TARGET {
 
 template <template <class> class FormulaFor, class Stored, Direction kDirection, bool kGated>
 class Loop {
-  using Memory = Storage<Stored>;
-  using V = typename Memory::V;
-  using Parts = typename Memory::Parts;
+  using V = typename Storage<Stored>::V;
+  using Parts = typename Storage<Stored>::Parts;
   using Formula = FormulaFor<V>;
 
   static constexpr bool kBackward = kDirection == Direction::kBackward;
+
+  // Where a derivative crosses zero, bfloat16 needs as many digits as float16.
+  using Aim =
+      std::conditional_t<(sizeof(Stored) > 2), void,
+                         std::conditional_t<hwy::IsSame<Stored, hwy::float16_t>() || kBackward,
+                                            ForFloat16, ForBfloat16>>;
+
+  // Only exact arithmetic meets ties often enough for their direction to matter.
+  static constexpr Rounding kRounding =
+      std::is_base_of_v<Selecting<V>, Formula> && !kGated ? Rounding::kNeedless
+      : std::is_base_of_v<ExponentFree<V>, Formula>       ? Rounding::kTiesToEven
+                                                          : Rounding::kAnyTies;
+  using Memory = Storage<Stored, kRounding>;
+
   static constexpr size_t kOutputs = kGated && kBackward ? 2 : 1;
   using Results = std::array<Parts, kOutputs>;
 
-  // Vectors that share one test of their range. Four take twice as long to compile, and gain little
-  // on the portable target, or in a gated unit that is bound by memory or short of registers.
-  static constexpr bool kWorthFour =
-      kGated ? HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 : HWY_NATIVE_FMA != 0;
-  static constexpr size_t kVectors = kWorthFour ? 4 : 2;
+  // Vectors that share one test of their range. More take longer to compile, and gain little on
+  // the portable target, or in a gated unit that is bound by memory or short of registers.
+  static constexpr size_t kVectors = kGated ? (HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 ? 4 : 2)
+                                     : HWY_MAX_BYTES == 64 ? 6
+                                     : HWY_NATIVE_FMA      ? 4
+                                                           : 2;
   static constexpr size_t kUnroll = kVectors / Memory::kParts;
   static constexpr size_t kStep = Memory::kElements;
   static constexpr size_t kBlock = kUnroll * kStep;
@@ -35,7 +49,10 @@ class Loop {
     size_t stop = begin + (align ? head : 0);
     while (begin < end) {
       loop.RunWhole(begin, stop);
-      begin = loop.RunOrdinary(stop, end, stream);
+      begin = loop.template RunOrdinary<kUnroll>(stop, end, stream);
+      if constexpr (kVectors > 4) {
+        if (end - begin < kBlock) begin = loop.template RunOrdinary<1>(begin, end, false);
+      }
       // Where one extreme block follows another, more are likely.
       stop = HWY_MIN(begin + (begin == stop ? kExtremeRun : kBlock), end);
     }
@@ -45,6 +62,7 @@ class Loop {
  private:
   SILUET_INLINE explicit Loop(const Operands& operands)
       : formula_(MakeFormula<Formula>(operands.parameter)),
+        reach_(formula_.Reach()),
         clamps_(operands.limit, operands.up_offset),
         grad_(static_cast<const Stored*>(operands.grad)),
         x_(static_cast<const Stored*>(operands.x)),
@@ -58,8 +76,9 @@ class Loop {
     return (0 - reinterpret_cast<uintptr_t>(pointer) / sizeof(Stored)) % kStep;
   }
 
-  // The results for x, which came from `count` elements at index i.
-  SILUET_INLINE Results Apply(auto range, const Parts& x, size_t i, size_t count = kStep) const {
+  // The results for `count` elements at index i.
+  SILUET_INLINE Results Apply(auto range, size_t i, size_t count = kStep) const {
+    const Parts x = Memory::Load(x_ + i, count);
     const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : x;
     const Parts up = kGated ? Memory::Load(up_ + i, count) : x;
     const bool clamped = kGated && clamps_.Any();
@@ -91,25 +110,19 @@ class Loop {
   }
 
   // Runs up to the first block that is short or has an extreme element, and returns its index.
+  template <size_t kSteps>
   SILUET_INLINE size_t RunOrdinary(size_t i, size_t end, bool stream) const {
-    for (; i + kBlock <= end; i += kBlock) {
-      std::array<Parts, kUnroll> x;
-      V peak = Splat<V>(0);
-      for (size_t u = 0; u < kUnroll; ++u) {
-        x[u] = Memory::Load(x_ + i + u * kStep);
-        for (const V& part : x[u]) peak = UpperBound(peak, Abs(part));
-      }
-      if (HWY_UNLIKELY(!hn::AllTrue(hn::DFromV<V>(), IsOrdinary(formula_, peak)))) break;
-
-      if (upcoming_[0] != 0) FetchUpcoming(i);
-      std::array<Results, kUnroll> results;
+    for (; i + kSteps * kStep <= end; i += kSteps * kStep) {
+      if (HWY_UNLIKELY(!reach_.template Admits<kSteps>(x_ + i))) break;
+      if (kSteps == kUnroll && upcoming_[0] != 0) FetchUpcoming(i);
+      std::array<Results, kSteps> results;
       SILUET_UNROLL
-      for (size_t u = 0; u < kUnroll; ++u) results[u] = Apply(Ordinary{}, x[u], i + u * kStep);
+      for (size_t u = 0; u < kSteps; ++u) results[u] = Apply(Ordinary<Aim>{}, i + u * kStep);
 
       if (stream) {
-        for (size_t u = 0; u < kUnroll; ++u) Stream(results[u], i + u * kStep);
+        for (size_t u = 0; u < kSteps; ++u) Stream(results[u], i + u * kStep);
       } else {
-        for (size_t u = 0; u < kUnroll; ++u) Store(results[u], i + u * kStep);
+        for (size_t u = 0; u < kSteps; ++u) Store(results[u], i + u * kStep);
       }
     }
     return i;
@@ -117,7 +130,7 @@ class Loop {
 
   SILUET_INLINE void RunWhole(size_t i, size_t end) const {
     for (; i < end; i += kStep) {
-      Store(Apply(Whole{}, Memory::Load(x_ + i, end - i), i, end - i), i, end - i);
+      Store(Apply(Whole<Aim>{}, i, end - i), i, end - i);
     }
   }
 
@@ -138,6 +151,7 @@ class Loop {
   }
 
   Formula formula_;
+  MagnitudeLimit<Stored> reach_;
   Clamps<V> clamps_;
   const Stored* grad_;
   const Stored* x_;

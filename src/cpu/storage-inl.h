@@ -6,9 +6,12 @@ SILUET_INLINE void Prefetch(uintptr_t address) {
   hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-// A full vector of stored elements widens to `Parts`, and packs again rounding to nearest even.
-// Lanes keep their order through the two steps, but between them only after InOrder, which
-// FromOrder undoes.
+// Two of the ways to round take a half and a quarter of the instructions, for bfloat16.
+enum class Rounding : uint8_t { kTiesToEven, kAnyTies, kNeedless };
+
+// A full vector of stored elements widens to `Parts`, and packs again rounding to nearest. Lanes
+// keep their order through the two steps, but between them only after InOrder, which FromOrder
+// undoes.
 template <class Stored>
 struct Codec {
   using Element = Stored;
@@ -16,7 +19,10 @@ struct Codec {
   using Parts = std::array<V, 1>;
 
   static SILUET_INLINE Parts Widen(V packed) { return {packed}; }
-  static SILUET_INLINE V Pack(const Parts& parts) { return parts[0]; }
+  template <Rounding>
+  static SILUET_INLINE V Pack(const Parts& parts) {
+    return parts[0];
+  }
 };
 
 struct SixteenBitCodec {
@@ -34,6 +40,7 @@ struct Codec<hwy::float16_t> : SixteenBitCodec {
   static SILUET_INLINE Parts Widen(Packed packed) {
     return {Promote(hn::LowerHalf(DHalf(), packed)), Promote(hn::UpperHalf(DHalf(), packed))};
   }
+  template <Rounding>
   static SILUET_INLINE Packed Pack(const Parts& parts) {
     return hn::Combine(D16(), hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[1])),
                        hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[0])));
@@ -67,10 +74,13 @@ struct Codec<hwy::bfloat16_t> : SixteenBitCodec {
 
   // A NaN must have come from bfloat16 or from arithmetic: its low half is then zero, and cannot
   // carry into the sign.
+  template <Rounding kRounding>
   static SILUET_INLINE Packed Pack(const Parts& parts) {
-    const auto even = BitsOf(parts[0]);
-    const auto odd = BitsOf(parts[1]);
+    const auto half = hn::Set(D32(), kRounding == Rounding::kAnyTies ? 0x8000 : 0);
+    const auto even = Add(BitsOf(parts[0]), half);
+    const auto odd = Add(BitsOf(parts[1]), half);
     const Packed kept = Interleave(hn::ShiftRight<16>(even), odd);
+    if constexpr (kRounding != Rounding::kTiesToEven) return kept;
     const Packed dropped = Interleave(even, hn::ShiftLeft<16>(odd));
     // The top bit is set where dropped is over half, or is half and kept is odd.
     const Packed tie_broken = OrAnd(dropped, kept, hn::Set(D16(), 1));
@@ -91,11 +101,11 @@ struct Codec<hwy::bfloat16_t> : SixteenBitCodec {
 
  private:
   static SILUET_INLINE Packed Interleave(hn::Vec<D32> low_halves, hn::Vec<D32> high_halves) {
-    return hn::BitCast(D16(), BitwiseIfThenElse(hn::Set(D32(), 0xFFFF), low_halves, high_halves));
+    return OddEven(hn::BitCast(D16(), high_halves), hn::BitCast(D16(), low_halves));
   }
 };
 
-template <class Stored>
+template <class Stored, Rounding kRounding = Rounding::kTiesToEven>
 class Storage {
   using Element = typename Codec<Stored>::Element;
   using D = hn::ScalableTag<Element>;
@@ -114,7 +124,7 @@ class Storage {
   }
 
   static SILUET_INLINE void Store(const Parts& parts, Stored* to, size_t count = kElements) {
-    const auto packed = Codec<Stored>::Pack(parts);
+    const auto packed = Codec<Stored>::template Pack<kRounding>(parts);
     if (count >= kElements) {
       hn::StoreU(packed, D(), reinterpret_cast<Element*>(to));
     } else {
@@ -124,8 +134,50 @@ class Storage {
 
   // Past the caches, to an address aligned to the vector.
   static SILUET_INLINE void Stream(const Parts& parts, Stored* to) {
-    hn::Stream(Codec<Stored>::Pack(parts), D(), reinterpret_cast<Element*>(to));
+    hn::Stream(Codec<Stored>::template Pack<kRounding>(parts), D(), reinterpret_cast<Element*>(to));
   }
+};
+
+// Tests magnitudes as they are stored, and as integers, so that NaN is the largest. Of a double it
+// reads the upper word, and so may refuse one that is just within the limit.
+template <class Stored>
+class MagnitudeLimit {
+  using Word = std::conditional_t<sizeof(Stored) == 2, int16_t, int32_t>;
+  using D = hn::ScalableTag<Word>;
+  using DStored = hn::ScalableTag<typename Codec<Stored>::Element>;
+  using Bits = hwy::MakeUnsigned<Stored>;
+  static constexpr int kShift = 8 * (sizeof(Bits) - sizeof(Word));
+
+ public:
+  SILUET_INLINE explicit MagnitudeLimit(double limit) {
+    const auto highest = hwy::ConvertScalarTo<double>(hwy::HighestValue<Stored>());
+    const auto bits =
+        hwy::BitCastScalar<Bits>(hwy::ConvertScalarTo<Stored>(HWY_MIN(limit, highest)));
+    highest_ = static_cast<Word>((bits >> kShift) - 1);
+  }
+
+  template <size_t kVectors>
+  SILUET_INLINE bool Admits(const Stored* x) const {
+    auto peak = Magnitudes(x);
+    SILUET_UNROLL
+    for (size_t v = 1; v < kVectors; ++v)
+      peak = Max(peak, Magnitudes(x + v * hn::Lanes(DStored())));
+    return hn::AllFalse(D(), Gt(peak, hn::Set(D(), highest_)));
+  }
+
+ private:
+  static SILUET_INLINE hn::Vec<D> Magnitudes(const Stored* x) {
+    const auto stored = hn::LoadU(DStored(), reinterpret_cast<const hn::TFromD<DStored>*>(x));
+    if constexpr (sizeof(Stored) == 4) {
+      return hn::BitCast(D(), Abs(stored));  // which a formula may reuse
+    } else {
+      constexpr Bits kUpperWord = Bits{hwy::LimitsMax<Word>()} << kShift;
+      const auto mask = hn::Set(hn::ScalableTag<Bits>(), kUpperWord);
+      return And(hn::BitCast(D(), stored), hn::BitCast(D(), mask));
+    }
+  }
+
+  Word highest_;
 };
 
 }  // namespace siluet::SILUET_TARGET

@@ -39,14 +39,6 @@ SILUET_INLINE V ShiftBitsLeft(V v) {
   return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<kShift>(BitsOf(v)));
 }
 
-// Max for magnitudes, except that NaN wins and a double may come out a little high. Comparing
-// 32-bit words does that in one instruction on every target.
-template <class V>
-SILUET_INLINE V UpperBound(V a, V b) {
-  const hn::Repartition<uint32_t, hn::DFromV<V>> words;
-  return hn::BitCast(hn::DFromV<V>(), Max(hn::BitCast(words, a), hn::BitCast(words, b)));
-}
-
 // log₂ of the largest table that one instruction can index; 0 where a longer polynomial is quicker.
 template <class V>
 inline constexpr int kLookupBits = !HWY_ARCH_X86            ? 0
@@ -72,7 +64,10 @@ SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
   }
 }
 
-// Whether results are bound for 16 bits, and may use the hardware's approximations.
+// Whether MulByFloorPow2 is one instruction.
+inline constexpr bool kScalesQuickly = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+
+// Whether the lanes use a GPU's approximations.
 template <class V>
 inline constexpr bool kCoarse = false;
 
@@ -121,6 +116,14 @@ SILUET_INLINE V FusedMulAdd(V a, V b, V c) {
     const V sum_error = Add(Sub(product, Sub(sum, c_part)), Sub(c, c_part));
     return Add(sum, Add(sum_error, ProductError(a, b, product)));
   }
+}
+
+// The same for MulSub, where c is 0 or within a factor of two of the product.
+template <class V>
+SILUET_INLINE V FusedMulSub(V a, V b, V c) {
+  if constexpr (HWY_NATIVE_FMA) return MulSub(a, b, c);
+  const V product = Mul(a, b);
+  return Add(Sub(product, c), ProductError(a, b, product));
 }
 
 }  // namespace siluet::SILUET_TARGET

@@ -26,6 +26,8 @@ inline constexpr bool kCoarse = std::is_same_v<V, One<true>>;
 template <class V>
 inline constexpr int kLookupBits = 0;
 
+inline constexpr bool kScalesQuickly = false;
+
 template <int kShift, class Table, class V>
 V Lookup(const Table& table, V key) = delete;
 
@@ -48,7 +50,8 @@ SILUET_WORD One<C> CopySignToAbs(One<C> a, One<C> sign) { return CopySign(a, sig
 SILUET_WORD One<C> MulAdd(One<C> a, One<C> b, One<C> c) { return {fmaf(a.lane, b.lane, c.lane)}; }
 SILUET_WORD One<C> NegMulAdd(One<C> a, One<C> b, One<C> c) { return MulAdd(Neg(a), b, c); }
 SILUET_WORD One<C> FusedMulAdd(One<C> a, One<C> b, One<C> c) { return MulAdd(a, b, c); }
-SILUET_WORD One<C> ProductError(One<C> a, One<C> b, One<C> ab) { return MulAdd(a, b, Neg(ab)); }
+SILUET_WORD One<C> FusedMulSub(One<C> a, One<C> b, One<C> c) { return MulAdd(a, b, Neg(c)); }
+SILUET_WORD One<C> ProductError(One<C> a, One<C> b, One<C> ab) { return FusedMulSub(a, b, ab); }
 SILUET_WORD One<C> ApproximateExp2(One<C> a) { return {HardwareExp2(a.lane)}; }
 
 SILUET_WORD bool Lt(One<C> a, One<C> b) { return a.lane < b.lane; }

@@ -17,14 +17,9 @@ SILUET_INLINE auto IsOrdinary(const Formula& formula, V magnitude) {
   return Le(magnitude, Splat<V>(formula.Reach()));
 }
 
-template <class V>
-SILUET_INLINE V KeepNaN(Whole /*range*/, V x, V result) {
-  return IfThenElse(IsNaN(x), x, result);
-}
-
-template <class V>
-SILUET_INLINE V KeepNaN(Ordinary /*range*/, V /*x*/, V result) {
-  return result;
+template <class Range, class V>
+SILUET_INLINE V KeepNaN(Range /*range*/, V x, V result) {
+  return Range::kGuarded ? IfThenElse(IsNaN(x), x, result) : result;
 }
 
 template <class Formula, class V>

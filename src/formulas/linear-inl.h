@@ -7,6 +7,10 @@ struct ExponentFree {
   SILUET_INLINE Lane<V> Reach() const { return kLargest<Lane<V>>; }
 };
 
+// The value is x or a small whole number, and the slope 0 or 1: no type has to round them.
+template <class V>
+struct Selecting : ExponentFree<V> {};
+
 // `slope` for low < x < high, else 0.
 template <class V>
 SILUET_INLINE V SlopeBetween(V x, double low, double high, double slope) {
@@ -15,13 +19,13 @@ SILUET_INLINE V SlopeBetween(V x, double low, double high, double slope) {
 
 // For a fused block that has no activation.
 template <class V>
-struct Identity : ExponentFree<V> {
+struct Identity : Selecting<V> {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return x; }
   SILUET_INLINE V Derivative(auto /*range*/, V /*x*/) const { return Splat<V>(1); }
 };
 
 template <class V>
-struct Relu : ExponentFree<V> {
+struct Relu : Selecting<V> {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Max(x, Splat<V>(0)); }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const {
     return IfThenElseZero(Gt(x, Splat<V>(0)), Splat<V>(1));
@@ -49,7 +53,7 @@ class LeakyRelu : public ExponentFree<V> {
 };
 
 template <class V>
-struct Relu6 : ExponentFree<V> {
+struct Relu6 : Selecting<V> {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Min(Max(x, Splat<V>(0)), Splat<V>(6)); }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const { return SlopeBetween(x, 0, 6, 1); }
 };

@@ -35,13 +35,20 @@ class Sigmoid {
 template <class V>
 class Tanh {
  public:
-  SILUET_INLINE Lane<V> Reach() const { return growth_.reach; }
+  SILUET_INLINE Lane<V> Reach() const { return kHasPieces<V> ? kTanhEnd : growth_.reach; }
 
-  // tanh |x| = -m / (m + 2), with m = e^(-2|x|) - 1.
-  SILUET_INLINE V Value(auto range, V x) const {
-    const V minus_a = AtLeast(range, Neg(Abs(x)), -Reach());
-    const V m = Expm1(Add(minus_a, minus_a));
-    return CopySign(Div(m, Add(m, Splat<V>(2))), x);
+  template <class Range>
+  SILUET_INLINE V Value(Range range, V x) const {
+    if constexpr (kHasPieces<V>) {
+      const V a = AtMost(range, Abs(x), kTanhEnd);
+      const V piece = Add(a, Splat<V>(kTanhOffset));
+      return CopySignToAbs(Piecewise<kTanhPieces<Aim<Range, V>>, kByEighths>(piece, a), x);
+    } else {
+      // tanh |x| = -m / (m + 2), with m = e^(-2|x|) - 1.
+      const V minus_a = AtLeast(range, Neg(Abs(x)), -Reach());
+      const V m = Expm1(range, Add(minus_a, minus_a), Splat<V>(1));
+      return CopySign(Div(m, Add(m, Splat<V>(2))), x);
+    }
   }
   // 4 σ'(2x): 1 - tanh² x would cancel.
   SILUET_INLINE V Derivative(auto range, V x) const {
@@ -60,7 +67,7 @@ class Softplus {
   // max(x, 0) + ln(1 + e^-|x|)
   SILUET_INLINE V Value(auto range, V x) const {
     const auto e = decay_(range, Abs(x));
-    return Add(Max(x, Splat<V>(0)), e.excess.Restore(Log1p(e.Value())));
+    return Add(Max(x, Splat<V>(0)), e.excess.Restore(Log1p(range, e.Value())));
   }
   SILUET_INLINE V Derivative(auto range, V x) const { return sigmoid_.Value(range, x); }
 

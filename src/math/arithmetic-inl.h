@@ -29,6 +29,23 @@ SILUET_INLINE V Polynomial(V x) {
 }
 
 template <class V>
+inline constexpr bool kHasPieces = kLookupBits<V> == 5;
+
+// The polynomial of the piece that the bits of `key` choose, as in Lookup.
+template <const auto& kPieces, int kShift, size_t kPower = 0, class V>
+SILUET_INLINE V Piecewise(V key, V x) {
+  if constexpr (kPower + 1 == kPieces.size()) {
+    return Lookup<kShift>(kPieces[kPower], key);
+  } else {
+    const V higher = Piecewise<kPieces, kShift, kPower + 1>(key, x);  // first, to spare registers
+    return MulAdd(higher, x, Lookup<kShift>(kPieces[kPower], key));
+  }
+}
+
+// The shift that gives each binade of the key eight pieces.
+inline constexpr int kByEighths = kMantissaBits<float> - 3;
+
+template <class V>
 SILUET_INLINE Pair<V> SplatPair(Pair<Lane<V>> a) {
   return {Splat<V>(a.hi), Splat<V>(a.lo)};
 }

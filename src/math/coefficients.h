@@ -62,7 +62,7 @@ inline constexpr std::array kExp2Table<double, 4>{0x1p+0,
                                                   0x1.d5818dcfba487p+0,
                                                   0x1.ea4afa2a490dap+0};
 
-// 2^r = 1 + r P(r) for |r| ≤ 2^-(kBits + 1)
+// For |r| ≤ 2^-(kBits + 1), 2^r = 1 + r P(r); or, for 16 bits, P(r)
 template <class T, int kBits>
 inline constexpr auto kExp2 = nullptr;
 template <>  // error 0.06
@@ -81,18 +81,21 @@ template <>  // error 0.06
 inline constexpr std::array kExp2<double, 4>{0x1.62e42fefa39fdp-1,  0x1.ebfbdff82c55dp-3,
                                              0x1.c6b08d6e8b615p-5,  0x1.3b2ab6fdc03e7p-7,
                                              0x1.5d89be65ca7ccp-10, 0x1.43085b8fee878p-13};
-
-// What each entry of kExp2Table<float, 5> lacks, relatively, and a P(r) to match;
-// error 0.00
-inline constexpr std::array kExp2Residues{
-    0x0p+0F,          -0x1.947414p-25F, 0x1.8d96d4p-25F,  -0x1.dda2fcp-25F, -0x1.9c0c22p-27F,
-    -0x1.a2fbb2p-25F, 0x1.964904p-25F,  -0x1.2b0dbcp-25F, 0x1.125002p-25F,  -0x1.cde8cep-26F,
-    0x1.370be4p-25F,  0x1.336de2p-30F,  -0x1.0a355p-25F,  -0x1.c541b4p-26F, -0x1.00d8acp-27F,
-    -0x1.6cb284p-25F, 0x1.26055cp-26F,  0x1.8b2bb8p-26F,  -0x1.05cb44p-25F, -0x1.1c2142p-26F,
-    0x1.67a1cap-28F,  -0x1.348e56p-25F, 0x1.a3b5e4p-28F,  -0x1.0b7ec8p-25F, -0x1.f9c304p-27F,
-    -0x1.e4c886p-26F, -0x1.6961b4p-28F, -0x1.b5151ep-28F, -0x1.a5217cp-28F, -0x1.ab7132p-26F,
-    0x1.61428ep-28F,  -0x1.2ad5f8p-27F};
-inline constexpr std::array kExp2Finer{0x1.62e43p-1F, 0x1.ebfce8p-3F, 0x1.c69d52p-5F};
+template <>  // error 2.05
+inline constexpr std::array kExp2<ForFloat16, 0>{0x1.000002p+0F, 0x1.62e42ap-1F, 0x1.ebf8acp-3F,
+                                                 0x1.c6b596p-5F, 0x1.3d22a8p-7F, 0x1.5c9446p-10F};
+template <>  // error 0.44
+inline constexpr std::array kExp2<ForFloat16, 3>{0x1p+0F, 0x1.62e432p-1F, 0x1.ec0c5ap-3F,
+                                                 0x1.c68e18p-5F};
+template <>  // error 0.89
+inline constexpr std::array kExp2<ForFloat16, 5>{0x1p+0F, 0x1.62e586p-1F, 0x1.ebfc12p-3F};
+template <>  // error 45.10
+inline constexpr std::array kExp2<ForBfloat16, 0>{0x1.ffffe4p-1F, 0x1.62e0dcp-1F, 0x1.ec0856p-3F,
+                                                  0x1.ca15bep-5F, 0x1.393daap-7F};
+template <>  // error 57.18
+inline constexpr std::array kExp2<ForBfloat16, 3>{0x1.000002p+0F, 0x1.62f994p-1F, 0x1.ebe9e6p-3F};
+template <>  // error 492.41
+inline constexpr std::array kExp2<ForBfloat16, 5>{0x1.0001eep+0F, 0x1.62e2dap-1F};
 
 // e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2
 template <class T>
@@ -105,6 +108,11 @@ inline constexpr std::array kExpm1<double>{
     0x1.0000000000005p-1,  0x1.555555555553dp-3,  0x1.55555555520c8p-5,  0x1.1111111118221p-7,
     0x1.6c16c17f4ab73p-10, 0x1.a01a01799005cp-13, 0x1.a019a6388e3b5p-16, 0x1.71de7e055067bp-19,
     0x1.28a30879fd3f1p-22, 0x1.ae7bc1ed2f15ep-26};
+template <>  // error 7.95
+inline constexpr std::array kExpm1<ForFloat16>{0x1.fffe5cp-2F, 0x1.555602p-3F, 0x1.570bbap-5F,
+                                               0x1.11554cp-7F};
+template <>  // error 373.56
+inline constexpr std::array kExpm1<ForBfloat16>{0x1.000412p-1F, 0x1.570c3ap-3F, 0x1.53a852p-5F};
 
 // ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1
 template <class T>
@@ -120,6 +128,12 @@ inline constexpr std::array kLog1p<double>{
     -0x1.98c934fba8553p-4, 0x1.710eb876e7211p-4,  -0x1.4ab19ef65ac7dp-4,  0x1.1f8c63a4df238p-4,
     -0x1.d517dbb272efap-5, 0x1.58236d8a66483p-5,  -0x1.b1ba5093f2e3ep-6,  0x1.bf3997f25e029p-7,
     -0x1.64e71e1957d98p-8, 0x1.9961580a7a6d6p-10, -0x1.2a3e927b59a2ep-12, 0x1.9cb8017cd8463p-16};
+template <>  // error 28.29
+inline constexpr std::array kLog1p<ForFloat16>{-0x1.ffe49cp-2F, 0x1.5332e8p-2F,  -0x1.e22ce6p-3F,
+                                               0x1.32a19ap-3F,  -0x1.112fccp-4F, 0x1.d17c88p-7F};
+template <>  // error 190.04
+inline constexpr std::array kLog1p<ForBfloat16>{-0x1.ff7926p-2F, 0x1.4d9022p-2F, -0x1.b02f76p-3F,
+                                                0x1.a1dacap-4F, -0x1.8af0a2p-6F};
 
 // e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)
 template <class T>
@@ -136,14 +150,25 @@ inline constexpr std::array kNormal<double>{
     0x1.2824246443b6p+1,   -0x1.1102fe3658d4ep+2, -0x1.4711192468b4cp+0, 0x1.5ad857eccc0f9p+2,
     -0x1.2790287ada33p-2,  -0x1.7ef8a35fc3793p+2, 0x1.07acb4cabc70ap+1,  0x1.75274e482cab4p+2,
     -0x1.8e73bf6cf6f6ep+1, -0x1.390f52bc12f76p+2, 0x1.124a70264ca25p+1,  0x1.5ce87c8f4273fp+1};
+template <>  // error 8.18
+inline constexpr std::array kNormal<ForFloat16>{-0x1.4a5648p+1F, 0x1.d54f4p-1F,   0x1.0982dp+0F,
+                                                -0x1.dfb7c4p-1F, -0x1.e10928p-1F, 0x1.c54876p-1F,
+                                                0x1.0e1fc8p+0F};
+template <>  // error 261.64
+inline constexpr std::array kNormal<ForBfloat16>{-0x1.4a5ad6p+1F, 0x1.d3e27p-1F, 0x1.0bfebcp+0F,
+                                                 -0x1.a4bd2ep-1F, -0x1.df4446p-1F};
 template <class T>
 inline constexpr T kNormalPivot = sizeof(T) == sizeof(float) ? 3 : 4;
 template <class T>
 inline constexpr T kNormalEnd = sizeof(T) == sizeof(float) ? 14.875 : 39.0;
 
-// e^(-a²/2) / Φ(-a) = √(2π) a + P(a), indexed by power, then bits 20 to 24 of a + 1;
+// Polynomials on 32 pieces, by power and then by piece.
+template <size_t kTerms>
+using Pieces = std::array<std::array<float, 32>, kTerms>;
+
+// e^(-a²/2) / Φ(-a) = √(2π) a + P(a), by bits 20 to 24 of a + 1
 // error 1.11
-inline constexpr std::array<std::array<float, 32>, 4> kNormalPieces{{
+inline constexpr Pieces<4> kNormalPieces{{
     {0x1.fdfbc8p+0F, 0x1.fba0cap+0F, 0x1.f805dcp+0F, 0x1.f318b2p+0F, 0x1.ece342p+0F, 0x1.e58404p+0F,
      0x1.dd25c2p+0F, 0x1.d3f8a2p+0F, 0x1.c56876p+0F, 0x1.b062aap+0F, 0x1.9afba8p+0F, 0x1.85f424p+0F,
      0x1.71c36ap+0F, 0x1.5eab4p+0F,  0x1.4cc936p+0F, 0x1.3c23c2p+0F, 0x1.25de2ap+0F, 0x1.0b4dc4p+0F,
@@ -171,5 +196,266 @@ inline constexpr std::array<std::array<float, 32>, 4> kNormalPieces{{
      -0x1.83549p-5F,   -0x1.78681ap-5F,  -0x1.6946cap-5F,  -0x1.5740ecp-5F,  -0x1.436632p-5F,
      -0x1.2e9604p-5F,  -0x1.197f6cp-5F},
 }};
+
+// tanh a = P(a), by bits 20 to 24 of a + kTanhOffset
+template <class T>
+inline constexpr auto kTanhPieces = nullptr;
+template <>
+// error 0.53
+inline constexpr Pieces<5> kTanhPieces<float>{{
+    {-0x1.1f4612p-3F, -0x1.42135p-3F,   -0x1.d84236p-4F, -0x1.5c257cp-6F, 0x1.af59fp-4F,
+     0x1.f3f972p-3F,  0x1.850a04p-2F,   0x1.01b9ep-1F,   0x1.4ec6e2p-1F,  0x1.9935b6p-1F,
+     0x1.c721fep-1F,  0x1.e1b2d2p-1F,   0x1.f05886p-1F,  0x1.f81f02p-1F,  0x1.fc1f4cp-1F,
+     0x1.fe20d2p-1F,  0x1.ff5e4cp-1F,   0x1.ffdd94p-1F,  0x1p+0F,         0x1p+0F,
+     0x0p+0F,         0x1.905f02p-21F,  0x1.4d34fcp-17F, 0x1.8d064p-15F,  0x1.88f26ep-13F,
+     0x1.803cbcp-12F, -0x1.9af5bcp-11F, -0x1.8fc6bp-8F,  -0x1.32a0ccp-6F, -0x1.487a58p-5F,
+     -0x1.19b4a4p-4F, -0x1.9bb19ap-4F},
+    {0x1.8e2b6cp+0F,  0x1.9a5568p+0F,  0x1.8217cp+0F,   0x1.520962p+0F, 0x1.186854p+0F,
+     0x1.beedd4p-1F,  0x1.599d2ep-1F,  0x1.052becp-1F,  0x1.4ef8b2p-2F, 0x1.5de7eep-3F,
+     0x1.5f8b2ep-4F,  0x1.56c142p-5F,  0x1.462dep-6F,   0x1.303008p-7F, 0x1.16d56cp-8F,
+     0x1.f7a22ap-10F, 0x1.35f954p-11F, 0x1.d7f1f2p-14F, 0x0p+0F,        0x0p+0F,
+     0x1p+0F,         0x1.fffa62p-1F,  0x1.ffd4dep-1F,  0x1.ff6d2cp-1F, 0x1.fe55eap-1F,
+     0x1.fd4878p-1F,  0x1.00eb6p+0F,   0x1.0989dep+0F,  0x1.1ab17ep+0F, 0x1.33b166p+0F,
+     0x1.511586p+0F,  0x1.6e07e6p+0F},
+    {-0x1.b21328p-1F,  -0x1.cb9296p-1F,  -0x1.a28434p-1F,  -0x1.5a8502p-1F, -0x1.0d973ep-1F,
+     -0x1.923f38p-2F,  -0x1.23785ep-2F,  -0x1.9da8e4p-3F,  -0x1.e55e72p-4F, -0x1.c64054p-5F,
+     -0x1.9cef5cp-6F,  -0x1.6f69dep-7F,  -0x1.416d6ap-8F,  -0x1.154f46p-9F, -0x1.d8e6b2p-11F,
+     -0x1.8f2a9ep-12F, -0x1.bf7908p-14F, -0x1.3046eep-16F, 0x0p+0F,         0x0p+0F,
+     0x1.97acdp-18F,   0x1.fd66dep-11F,  0x1.1d9a58p-8F,   0x1.5da29cp-7F,  0x1.770f8ep-6F,
+     0x1.041fp-5F,     0x1.821ebp-8F,    -0x1.300408p-4F,  -0x1.a9c63cp-3F, -0x1.8054e8p-2F,
+     -0x1.187cp-1F,    -0x1.65e31cp-1F},
+    {0x1.b8f062p-3F,  0x1.e86d78p-3F,  0x1.aa90ccp-3F,  0x1.4a9c02p-3F,  0x1.de89e8p-4F,
+     0x1.4c1bfp-4F,   0x1.c0cc3ep-5F,  0x1.29eb58p-5F,  0x1.3e4e2ep-6F,  0x1.09d374p-7F,
+     0x1.b40e8ap-9F,  0x1.6156aep-10F, 0x1.1bba52p-11F, 0x1.c45e98p-13F, 0x1.66743ep-14F,
+     0x1.1a9398p-15F, 0x1.202248p-17F, 0x1.5dc042p-20F, 0x0p+0F,         0x0p+0F,
+     -0x1.55ee54p-2F, -0x1.60784p-2F,  -0x1.72f1a2p-2F, -0x1.89ff9ep-2F, -0x1.aa182ep-2F,
+     -0x1.bb7f68p-2F, -0x1.993818p-2F, -0x1.4249d4p-2F, -0x1.9182e2p-3F, -0x1.17ea1ep-4F,
+     0x1.808db2p-5F,  0x1.183b46p-3F},
+    {-0x1.594e3ap-6F,  -0x1.9b9d0ap-6F,  -0x1.55a4f8p-6F,  -0x1.eb4d48p-7F,  -0x1.488576p-7F,
+     -0x1.a60c0ep-8F,  -0x1.08e324p-8F,  -0x1.47fcb8p-9F,  -0x1.3de1b2p-10F, -0x1.d84568p-12F,
+     -0x1.5cb38ap-13F, -0x1.00e45ap-14F, -0x1.7a3384p-16F, -0x1.16504p-17F,  -0x1.9991fp-19F,
+     -0x1.2d5a3p-20F,  -0x1.17316cp-22F, -0x1.2e4912p-25F, 0x0p+0F,          0x0p+0F,
+     0x1.069f66p-6F,   0x1.edb826p-5F,   0x1.8c7cep-4F,    0x1.044854p-3F,   0x1.426672p-3F,
+     0x1.5b756ap-3F,   0x1.3a1b9p-3F,    0x1.e9c35ep-4F,   0x1.47acd4p-4F,   0x1.63c3cap-5F,
+     0x1.db9628p-7F,   -0x1.6b3108p-8F},
+}};
+template <>
+// error 16.91
+inline constexpr Pieces<4> kTanhPieces<ForFloat16>{{
+    {-0x1.0cf9dap-4F, 0x1.126992p-6F,   0x1.212456p-3F,  0x1.222814p-2F,  0x1.b188fap-2F,
+     0x1.192f3p-1F,   0x1.4fa1dap-1F,   0x1.7bb68ap-1F,  0x1.ab7788p-1F,  0x1.d40336p-1F,
+     0x1.e9ef3ap-1F,  0x1.f53fb2p-1F,   0x1.fae2acp-1F,  0x1.fd9d86p-1F,  0x1.fee836p-1F,
+     0x1.ff81aap-1F,  0x1.ffd8bcp-1F,   0x1.fff888p-1F,  0x1p+0F,         0x1p+0F,
+     0x0p+0F,         -0x1.a814c6p-19F, -0x1.7426ap-15F, -0x1.ecaa6p-13F, -0x1.418fd2p-10F,
+     -0x1.736918p-8F, -0x1.040cfp-6F,   -0x1.0a537cp-5F, -0x1.b4ab5ap-5F, -0x1.2cdbccp-4F,
+     -0x1.65238ap-4F, -0x1.6eb51cp-4F},
+    {0x1.565c08p+0F, 0x1.2c551ep+0F,  0x1.eb636ap-1F, 0x1.7dfb12p-1F, 0x1.1e27b8p-1F,
+     0x1.a14cd2p-2F, 0x1.2a3108p-2F,  0x1.a39c16p-3F, 0x1.ea41bcp-4F, 0x1.c8ef3ep-5F,
+     0x1.9eba5p-6F,  0x1.70ca6ep-7F,  0x1.428e8cp-8F, 0x1.164224p-9F, 0x1.da80bep-11F,
+     0x1.90811p-12F, 0x1.c5615cp-14F, 0x1.341c4p-16F, 0x0p+0F,        0x0p+0F,
+     0x1p+0F,        0x1.0008f4p+0F,  0x1.0047ep+0F,  0x1.010d3p+0F,  0x1.03eb76p+0F,
+     0x1.0cf164p+0F, 0x1.1c97e6p+0F,  0x1.3111dcp+0F, 0x1.46700cp+0F, 0x1.5837d6p+0F,
+     0x1.62de2ap+0F, 0x1.648ba2p+0F},
+    {-0x1.37ecdep-1F,  -0x1.000daap-1F,  -0x1.830ba6p-2F,  -0x1.15590cp-2F,  -0x1.7fd2f2p-3F,
+     -0x1.036f8p-3F,   -0x1.591b38p-4F,  -0x1.c5d876p-5F,  -0x1.e27916p-6F,  -0x1.911f5p-7F,
+     -0x1.48729ap-8F,  -0x1.09f9bep-9F,  -0x1.ab0c2ep-11F, -0x1.5467dcp-12F, -0x1.0db9eap-13F,
+     -0x1.a93f1ep-15F, -0x1.b5c1d2p-17F, -0x1.09863ep-19F, 0x0p+0F,          0x0p+0F,
+     -0x1.65ad7ep-16F, -0x1.0dd606p-9F,  -0x1.3a233cp-7F,  -0x1.a2055ap-6F,  -0x1.15f3b8p-4F,
+     -0x1.4ad6f6p-3F,  -0x1.22c17ep-2F,  -0x1.a639cap-2F,  -0x1.0c5c6ap-1F,  -0x1.354226p-1F,
+     -0x1.4ac43ep-1F,  -0x1.4de5eep-1F},
+    {0x1.9741d4p-4F,  0x1.341beep-4F,  0x1.a938fcp-5F,  0x1.1679fep-5F,  0x1.61b912p-6F,
+     0x1.b92922p-7F,  0x1.101a34p-7F,  0x1.4d71b2p-8F,  0x1.414a46p-9F,  0x1.db0ecep-11F,
+     0x1.5e250cp-12F, 0x1.01ca28p-13F, 0x1.7b6e76p-15F, 0x1.1731fap-16F, 0x1.9adbecp-18F,
+     0x1.2e4af6p-19F, 0x1.1aa436p-21F, 0x1.31d716p-24F, 0x0p+0F,         0x0p+0F,
+     -0x1.547ea8p-2F, -0x1.49a67ep-2F, -0x1.354ca2p-2F, -0x1.186854p-2F, -0x1.c31934p-3F,
+     -0x1.1851fep-3F, -0x1.c25c82p-5F, 0x1.c5454p-7F,   0x1.05656p-4F,   0x1.82ecep-4F,
+     0x1.bce02ep-4F,  0x1.c4a82cp-4F},
+}};
+template <>
+// error 16.91
+inline constexpr Pieces<4> kTanhPieces<ForBfloat16>{{
+    {-0x1.0cf9dap-4F, 0x1.126992p-6F,   0x1.212456p-3F,  0x1.222814p-2F,  0x1.b188fap-2F,
+     0x1.192f3p-1F,   0x1.4fa1dap-1F,   0x1.7bb68ap-1F,  0x1.ab7788p-1F,  0x1.d40336p-1F,
+     0x1.e9ef3ap-1F,  0x1.f53fb2p-1F,   0x1.fae2acp-1F,  0x1.fd9d86p-1F,  0x1.fee836p-1F,
+     0x1.ff81aap-1F,  0x1.ffd8bcp-1F,   0x1.fff888p-1F,  0x1p+0F,         0x1p+0F,
+     0x0p+0F,         -0x1.a814c6p-19F, -0x1.7426ap-15F, -0x1.ecaa6p-13F, -0x1.418fd2p-10F,
+     -0x1.736918p-8F, -0x1.040cfp-6F,   -0x1.0a537cp-5F, -0x1.b4ab5ap-5F, -0x1.2cdbccp-4F,
+     -0x1.65238ap-4F, -0x1.6eb51cp-4F},
+    {0x1.565c08p+0F, 0x1.2c551ep+0F,  0x1.eb636ap-1F, 0x1.7dfb12p-1F, 0x1.1e27b8p-1F,
+     0x1.a14cd2p-2F, 0x1.2a3108p-2F,  0x1.a39c16p-3F, 0x1.ea41bcp-4F, 0x1.c8ef3ep-5F,
+     0x1.9eba5p-6F,  0x1.70ca6ep-7F,  0x1.428e8cp-8F, 0x1.164224p-9F, 0x1.da80bep-11F,
+     0x1.90811p-12F, 0x1.c5615cp-14F, 0x1.341c4p-16F, 0x0p+0F,        0x0p+0F,
+     0x1p+0F,        0x1.0008f4p+0F,  0x1.0047ep+0F,  0x1.010d3p+0F,  0x1.03eb76p+0F,
+     0x1.0cf164p+0F, 0x1.1c97e6p+0F,  0x1.3111dcp+0F, 0x1.46700cp+0F, 0x1.5837d6p+0F,
+     0x1.62de2ap+0F, 0x1.648ba2p+0F},
+    {-0x1.37ecdep-1F,  -0x1.000daap-1F,  -0x1.830ba6p-2F,  -0x1.15590cp-2F,  -0x1.7fd2f2p-3F,
+     -0x1.036f8p-3F,   -0x1.591b38p-4F,  -0x1.c5d876p-5F,  -0x1.e27916p-6F,  -0x1.911f5p-7F,
+     -0x1.48729ap-8F,  -0x1.09f9bep-9F,  -0x1.ab0c2ep-11F, -0x1.5467dcp-12F, -0x1.0db9eap-13F,
+     -0x1.a93f1ep-15F, -0x1.b5c1d2p-17F, -0x1.09863ep-19F, 0x0p+0F,          0x0p+0F,
+     -0x1.65ad7ep-16F, -0x1.0dd606p-9F,  -0x1.3a233cp-7F,  -0x1.a2055ap-6F,  -0x1.15f3b8p-4F,
+     -0x1.4ad6f6p-3F,  -0x1.22c17ep-2F,  -0x1.a639cap-2F,  -0x1.0c5c6ap-1F,  -0x1.354226p-1F,
+     -0x1.4ac43ep-1F,  -0x1.4de5eep-1F},
+    {0x1.9741d4p-4F,  0x1.341beep-4F,  0x1.a938fcp-5F,  0x1.1679fep-5F,  0x1.61b912p-6F,
+     0x1.b92922p-7F,  0x1.101a34p-7F,  0x1.4d71b2p-8F,  0x1.414a46p-9F,  0x1.db0ecep-11F,
+     0x1.5e250cp-12F, 0x1.01ca28p-13F, 0x1.7b6e76p-15F, 0x1.1731fap-16F, 0x1.9adbecp-18F,
+     0x1.2e4af6p-19F, 0x1.1aa436p-21F, 0x1.31d716p-24F, 0x0p+0F,         0x0p+0F,
+     -0x1.547ea8p-2F, -0x1.49a67ep-2F, -0x1.354ca2p-2F, -0x1.186854p-2F, -0x1.c31934p-3F,
+     -0x1.1851fep-3F, -0x1.c25c82p-5F, 0x1.c5454p-7F,   0x1.05656p-4F,   0x1.82ecep-4F,
+     0x1.bce02ep-4F,  0x1.c4a82cp-4F},
+}};
+
+// Φ(-a) = P(a - its centre), by a (kTailSlope a + kTailStart), rounded
+template <class T>
+inline constexpr auto kTailPieces = nullptr;
+template <>
+// error 1.08
+inline constexpr Pieces<7> kTailPieces<float>{{
+    {0x1p-1F,         0x1.6df5e4p-3F,  0x1.11b374p-4F,  0x1.9c4862p-6F,  0x1.294442p-7F,
+     0x1.b7f2bcp-9F,  0x1.3ff9d6p-10F, 0x1.c87b38p-12F, 0x1.3fef1ap-13F, 0x1.c256e4p-15F,
+     0x1.42a5cp-16F,  0x1.ba0264p-18F, 0x1.339c58p-19F, 0x1.a676bap-21F, 0x1.26737cp-22F,
+     0x1.8e5e7ap-24F, 0x1.12e9b6p-25F, 0x1.6d374cp-27F, 0x1.eb7eeep-29F, 0x1.503de6p-30F,
+     0x1.c7c426p-32F, 0x1.34bdecp-33F, 0x1.989f3p-35F,  0x1.0b602cp-36F, 0x1.65447ap-38F,
+     0x1.dce23ep-40F, 0x1.39c71cp-41F, 0x1.ab7754p-43F, 0x1.151882p-44F, 0x1.75a762p-46F,
+     0x1.df7f9p-48F,  0x1.63d1ccp-49F},
+    {-0x1.98845ep-2F,  -0x1.0b77cep-2F,  -0x1.094bccp-3F,  -0x1.e168cp-5F,   -0x1.910538p-6F,
+     -0x1.4baee6p-7F,  -0x1.08e642p-8F,  -0x1.99c74p-10F,  -0x1.346d6ap-11F, -0x1.ce285ep-13F,
+     -0x1.5dd0c4p-14F, -0x1.f8b03ap-16F, -0x1.6fe9aep-17F, -0x1.07c47p-18F,  -0x1.7e669cp-20F,
+     -0x1.0c8de2p-21F, -0x1.7f9714p-23F, -0x1.076a3cp-24F, -0x1.6d9d72p-26F, -0x1.01680ep-27F,
+     -0x1.6699e6p-29F, -0x1.f2a66ep-31F, -0x1.526e8ep-32F, -0x1.c5cd5p-34F,  -0x1.362cfcp-35F,
+     -0x1.a72a9ep-37F, -0x1.1c668cp-38F, -0x1.8b2accp-40F, -0x1.054b9ap-41F, -0x1.66e8dcp-43F,
+     -0x1.d539aep-45F, -0x1.61b35p-46F},
+    {0x1.8d82e8p-18F, 0x1.ec5662p-4F,  0x1.8dea5cp-4F,  0x1.d7198ap-5F,  0x1.d9bd5ep-6F,
+     0x1.c18e26p-7F,  0x1.9164a4p-8F,  0x1.551164p-9F,  0x1.166d3cp-10F, 0x1.bf850cp-12F,
+     0x1.6801a6p-13F, 0x1.12e132p-14F, 0x1.a58924p-16F, 0x1.3ca0f4p-17F, 0x1.ded156p-19F,
+     0x1.5e03bap-20F, 0x1.034538p-21F, 0x1.70e062p-23F, 0x1.087de6p-24F, 0x1.7fdb9ep-26F,
+     0x1.1331bcp-27F, 0x1.894026p-29F, 0x1.120c7p-30F,  0x1.78eb84p-32F, 0x1.07d12ep-33F,
+     0x1.703002p-35F, 0x1.f9eafcp-37F, 0x1.66beaap-38F, 0x1.e446eap-40F, 0x1.5300b4p-41F,
+     0x1.c3cc6ap-43F, 0x1.5a1e2ap-44F},
+    {0x1.100aacp-4F,   0x1.b49a02p-8F,   -0x1.ba057ap-6F,  -0x1.c63654p-6F,  -0x1.324334p-6F,
+     -0x1.5eee98p-7F,  -0x1.6953eep-8F,  -0x1.585b4p-9F,   -0x1.356becp-10F, -0x1.0da3a4p-11F,
+     -0x1.d0d57ap-13F, -0x1.7a346cp-14F, -0x1.32a5ecp-15F, -0x1.e4ca32p-17F, -0x1.7fc0cp-18F,
+     -0x1.24ecf2p-19F, -0x1.c350eep-21F, -0x1.4d63dep-22F, -0x1.eefdd8p-24F, -0x1.72e232p-25F,
+     -0x1.121a2ap-26F, -0x1.9319f8p-28F, -0x1.20d31ap-29F, -0x1.97f4a8p-31F, -0x1.24b6eep-32F,
+     -0x1.a24ef4p-34F, -0x1.260f44p-35F, -0x1.a9fc6ap-37F, -0x1.25ba4ep-38F, -0x1.a36f5cp-40F,
+     -0x1.1d1dcp-41F,  -0x1.bc386cp-43F},
+    {0x1.c30ac2p-12F, -0x1.61b58ap-6F, -0x1.8ee288p-8F, 0x1.04dcecp-8F,  0x1.97e45ap-8F,
+     0x1.45df12p-8F,  0x1.9dc634p-9F,  0x1.cb8daap-10F, 0x1.d1cf68p-11F, 0x1.bf86c2p-12F,
+     0x1.a24a38p-13F, 0x1.6e0ca4p-14F, 0x1.3c1996p-15F, 0x1.087a8cp-16F, 0x1.b870dep-18F,
+     0x1.60705ep-19F, 0x1.1b4edap-20F, 0x1.b3de0cp-22F, 0x1.4fd0c4p-23F, 0x1.04620ep-24F,
+     0x1.8d86e4p-26F, 0x1.2d566cp-27F, 0x1.bc9e66p-29F, 0x1.42df6p-30F,  0x1.db8f36p-32F,
+     0x1.5c571ep-33F, 0x1.f59686p-35F, 0x1.73864ap-36F, 0x1.05e26cp-37F, 0x1.7dc8cp-39F,
+     0x1.08d34ap-40F, 0x1.a40f92p-42F},
+    {-0x1.70e4fp-7F,   0x1.7969f6p-9F,   0x1.7dc5eep-8F,   0x1.55406cp-9F,   -0x1.0b2ec6p-13F,
+     -0x1.1c15fcp-10F, -0x1.1c8b28p-10F, -0x1.95728ap-11F, -0x1.e7e034p-12F, -0x1.0a39eep-12F,
+     -0x1.13a01p-13F,  -0x1.0700fap-14F, -0x1.e9577cp-16F, -0x1.b4ff58p-17F, -0x1.81ac58p-18F,
+     -0x1.45301cp-19F, -0x1.121b64p-20F, -0x1.b877dap-22F, -0x1.610628p-23F, -0x1.1c66d2p-24F,
+     -0x1.c1db08p-26F, -0x1.60731p-27F,  -0x1.0c0b4ep-28F, -0x1.9050bcp-30F, -0x1.2f25b2p-31F,
+     -0x1.c816fcp-33F, -0x1.508688p-34F, -0x1.ffb554p-36F, -0x1.7098c4p-37F, -0x1.12fbf6p-38F,
+     -0x1.84df24p-40F, -0x1.39b274p-41F},
+    {0x1.f9c2bep-10F,  0x1.564de8p-9F,  -0x1.e7988ep-12F, -0x1.6ac4aep-10F, -0x1.b9d20ap-11F,
+     -0x1.c9ccdap-13F, 0x1.ba9b88p-14F, 0x1.957afcp-13F,  0x1.59ba12p-13F,  0x1.d7084cp-14F,
+     0x1.15799ep-14F,  0x1.2f1536p-15F, 0x1.345bacp-16F,  0x1.2b464p-17F,   0x1.173912p-18F,
+     0x1.f9f9eep-20F,  0x1.bee832p-21F, 0x1.7ff09p-22F,   0x1.45787p-23F,   0x1.0d6cdep-24F,
+     0x1.b76bfp-26F,   0x1.629a38p-27F, 0x1.1a3888p-28F,  0x1.bc2cfp-30F,   0x1.5975fap-31F,
+     0x1.0a1406p-32F,  0x1.967cp-34F,   0x1.33409ap-35F,  0x1.cee98ap-37F,  0x1.59cc6ep-38F,
+     0x1.034cep-39F,   0x1.9c4742p-41F},
+}};
+template <>
+// error 16.96
+inline constexpr Pieces<6> kTailPieces<ForFloat16>{{
+    {0x1.fffffep-2F,  0x1.6df5eep-3F,  0x1.11b374p-4F,  0x1.9c486p-6F,   0x1.294442p-7F,
+     0x1.b7f2bcp-9F,  0x1.3ff9d6p-10F, 0x1.c87b3ap-12F, 0x1.3fef1cp-13F, 0x1.c256e8p-15F,
+     0x1.42a5c4p-16F, 0x1.ba026ap-18F, 0x1.339c5ep-19F, 0x1.a676c2p-21F, 0x1.267382p-22F,
+     0x1.8e5e82p-24F, 0x1.12e9bep-25F, 0x1.6d3754p-27F, 0x1.eb7ef8p-29F, 0x1.503dfp-30F,
+     0x1.c7c434p-32F, 0x1.34bdf8p-33F, 0x1.989f3ep-35F, 0x1.0b6032p-36F, 0x1.654484p-38F,
+     0x1.dce24cp-40F, 0x1.39c724p-41F, 0x1.ab7766p-43F, 0x1.15188cp-44F, 0x1.75a774p-46F,
+     0x1.df7fa2p-48F, 0x1.63d1d2p-49F},
+    {-0x1.988392p-2F,  -0x1.0b783ep-2F,  -0x1.094bc2p-3F,  -0x1.e16894p-5F,  -0x1.910516p-6F,
+     -0x1.4baedcp-7F,  -0x1.08e648p-8F,  -0x1.99c75ep-10F, -0x1.346d92p-11F, -0x1.ce28b2p-13F,
+     -0x1.5dd104p-14F, -0x1.f8b0bap-16F, -0x1.6fea14p-17F, -0x1.07c4c4p-18F, -0x1.7e671p-20F,
+     -0x1.0c8e42p-21F, -0x1.7f9798p-23F, -0x1.076aaep-24F, -0x1.6d9e2p-26F,  -0x1.016882p-27F,
+     -0x1.669a82p-29F, -0x1.f2a738p-31F, -0x1.526f2ep-32F, -0x1.c5ce52p-34F, -0x1.362daep-35F,
+     -0x1.a72b8ep-37F, -0x1.1c673ap-38F, -0x1.8b2b8cp-40F, -0x1.054c36p-41F, -0x1.66e98cp-43F,
+     -0x1.d53ad8p-45F, -0x1.61b3aap-46F},
+    {-0x1.d9b0fp-15F, 0x1.ec4a8p-4F,   0x1.8deacep-4F,  0x1.d71b7ep-5F,  0x1.d9bdfcp-6F,
+     0x1.c18e72p-7F,  0x1.91646ap-8F,  0x1.55108ap-9F,  0x1.166c58p-10F, 0x1.bf832cp-12F,
+     0x1.67ff12p-13F, 0x1.12df5ep-14F, 0x1.a58584p-16F, 0x1.3c9e4p-17F,  0x1.decc0ep-19F,
+     0x1.5e0028p-20F, 0x1.0341bp-21F,  0x1.70dcb6p-23F, 0x1.087b8p-24F,  0x1.7fd696p-26F,
+     0x1.132daap-27F, 0x1.893928p-29F, 0x1.12081cp-30F, 0x1.78e78p-32F,  0x1.07cdeep-33F,
+     0x1.702afep-35F, 0x1.f9e51ap-37F, 0x1.66b79ap-38F, 0x1.e43f62p-40F, 0x1.52f96ap-41F,
+     0x1.c3c562p-43F, 0x1.5a1abep-44F},
+    {0x1.120d5p-4F,    0x1.ba93cp-8F,    -0x1.ba246ep-6F,  -0x1.c6668cp-6F,  -0x1.325bc8p-6F,
+     -0x1.5ef74ap-7F,  -0x1.694dbap-8F,  -0x1.58497p-9F,   -0x1.35508ap-10F, -0x1.0d83a8p-11F,
+     -0x1.d09f0ap-13F, -0x1.79f922p-14F, -0x1.3272ccp-15F, -0x1.e46ed8p-17F, -0x1.7f7c78p-18F,
+     -0x1.24b044p-19F, -0x1.c2f93cp-21F, -0x1.4d12a4p-22F, -0x1.ee7a9cp-24F, -0x1.7286ecp-25F,
+     -0x1.11d92ep-26F, -0x1.92c17p-28F,  -0x1.208a0ep-29F, -0x1.977884p-31F, -0x1.245e32p-32F,
+     -0x1.a1d20ap-34F, -0x1.25b0cp-35F,  -0x1.a99048p-37F, -0x1.255ffcp-38F, -0x1.a30568p-40F,
+     -0x1.1cc0e6p-41F, -0x1.bbea1ep-43F},
+    {-0x1.6248ccp-10F, -0x1.5c990ap-6F, -0x1.90a9ecp-8F, 0x1.007d74p-8F,  0x1.967e06p-8F,
+     0x1.458506p-8F,   0x1.9e143ep-9F,  0x1.cc9a0ep-10F, 0x1.d32aa8p-11F, 0x1.c12384p-12F,
+     0x1.a4754ep-13F,  0x1.6fe16ep-14F, 0x1.3df0fp-15F,  0x1.0a0948p-16F, 0x1.bb8a46p-18F,
+     0x1.62ced8p-19F,  0x1.1d915p-20F,  0x1.b6c31p-22F,  0x1.51f3d2p-23F, 0x1.066baap-24F,
+     0x1.90e8p-26F,    0x1.3031dap-27F, 0x1.c08d66p-29F, 0x1.452d6cp-30F, 0x1.df361cp-32F,
+     0x1.5f2ffcp-33F,  0x1.f95a1ep-35F, 0x1.774d36p-36F, 0x1.082f34p-37F, 0x1.81debap-39F,
+     0x1.0b280ep-40F,  0x1.a70f82p-42F},
+    {-0x1.0e0fcp-7F,   0x1.fc82acp-10F,  0x1.86d144p-8F,   0x1.7c8006p-9F,   0x1.623f36p-14F,
+     -0x1.107614p-10F, -0x1.216a5ap-10F, -0x1.a586c6p-11F, -0x1.027728p-11F, -0x1.1d4596p-12F,
+     -0x1.24d40cp-13F, -0x1.1c2e2ep-14F, -0x1.0845a8p-15F, -0x1.db4d14p-17F, -0x1.9facb2p-18F,
+     -0x1.6255c2p-19F, -0x1.27dbdep-20F, -0x1.e5538ep-22F, -0x1.87e3fcp-23F, -0x1.37db56p-24F,
+     -0x1.ea81eep-26F, -0x1.7d03d4p-27F, -0x1.25274ap-28F, -0x1.bf0f5p-30F,  -0x1.5196eap-31F,
+     -0x1.fa233ep-33F, -0x1.78aafp-34F,  -0x1.1652a4p-35F, -0x1.98bfe8p-37F, -0x1.2a713p-38F,
+     -0x1.b16ffap-40F, -0x1.53917p-41F},
+}};
+template <>
+// error 402.29
+inline constexpr Pieces<5> kTailPieces<ForBfloat16>{{
+    {0x1.ffffdp-2F,   0x1.6df5c6p-3F,  0x1.11b338p-4F,  0x1.9c4836p-6F,  0x1.29444p-7F,
+     0x1.b7f2e6p-9F,  0x1.3ffa0cp-10F, 0x1.c87bacp-12F, 0x1.3fef92p-13F, 0x1.c257bp-15F,
+     0x1.42a63ep-16F, 0x1.ba035p-18F,  0x1.339d02p-19F, 0x1.a677cp-21F,  0x1.26741ep-22F,
+     0x1.8e5f82p-24F, 0x1.12ea56p-25F, 0x1.6d386cp-27F, 0x1.eb8094p-29F, 0x1.503ee8p-30F,
+     0x1.c7c56ep-32F, 0x1.34beb2p-33F, 0x1.98a06ap-35F, 0x1.0b613p-36F,  0x1.6545d2p-38F,
+     0x1.dce3fcp-40F, 0x1.39c85ep-41F, 0x1.ab7892p-43F, 0x1.15198cp-44F, 0x1.75a872p-46F,
+     0x1.df817cp-48F, 0x1.63d25cp-49F},
+    {-0x1.98735ap-2F,  -0x1.0b79ccp-2F,  -0x1.094eb8p-3F,  -0x1.e16b9cp-5F,  -0x1.91052ap-6F,
+     -0x1.4bad5p-7F,   -0x1.08e3cep-8F,  -0x1.99c22cp-10F, -0x1.346948p-11F, -0x1.ce2152p-13F,
+     -0x1.5dc94cp-14F, -0x1.f8a612p-16F, -0x1.6fe14ep-17F, -0x1.07be4cp-18F, -0x1.7e5bdp-20F,
+     -0x1.0c86a2p-21F, -0x1.7f8bp-23F,   -0x1.076332p-24F, -0x1.6d93fcp-26F, -0x1.016002p-27F,
+     -0x1.668d92p-29F, -0x1.f2938cp-31F, -0x1.526276p-32F, -0x1.c5bfc6p-34F, -0x1.36232ap-35F,
+     -0x1.a71c48p-37F, -0x1.1c5d92p-38F, -0x1.8b1a4p-40F,  -0x1.054218p-41F, -0x1.66d91p-43F,
+     -0x1.d528bep-45F, -0x1.61abf6p-46F},
+    {-0x1.009e7ep-10F, 0x1.ec749ep-4F,  0x1.8e2328p-4F,  0x1.d73896p-5F,  0x1.d9bf8p-6F,
+     0x1.c17772p-7F,   0x1.914108p-8F,  0x1.54e57ap-9F,  0x1.163b0ap-10F, 0x1.bf25e4p-12F,
+     0x1.67bcaep-13F,  0x1.129d3p-14F,  0x1.a51d68p-16F, 0x1.3c47d2p-17F, 0x1.de56a2p-19F,
+     0x1.5d9b96p-20F,  0x1.02ff0ep-21F, 0x1.7061b6p-23F, 0x1.081c72p-24F, 0x1.7f5a6p-26F,
+     0x1.12d98ep-27F,  0x1.88cc7cp-29F, 0x1.11aff4p-30F, 0x1.78520cp-32F, 0x1.0766b2p-33F,
+     0x1.6f9e8cp-35F,  0x1.f9139cp-37F, 0x1.6647cep-38F, 0x1.e383a4p-40F, 0x1.529206p-41F,
+     0x1.c30ca8p-43F,  0x1.59cecap-44F},
+    {0x1.261744p-4F,   0x1.c8d1f6p-8F,   -0x1.b41588p-6F,  -0x1.c43842p-6F,  -0x1.32519ep-6F,
+     -0x1.5fe018p-7F,  -0x1.6b0184p-8F,  -0x1.5a5f34p-9F,  -0x1.3756dp-10F,  -0x1.0f798ap-11F,
+     -0x1.d4ec1ap-13F, -0x1.7d5a2ep-14F, -0x1.357076p-15F, -0x1.e93ff4p-17F, -0x1.83d82cp-18F,
+     -0x1.27eb58p-19F, -0x1.c88074p-21F, -0x1.50bbcp-22F,  -0x1.f3ceacp-24F, -0x1.770dfep-25F,
+     -0x1.156a58p-26F, -0x1.985a26p-28F, -0x1.2465bep-29F, -0x1.9c4f48p-31F, -0x1.27fa6ap-32F,
+     -0x1.a736dep-34F, -0x1.294f62p-35F, -0x1.afe1f2p-37F, -0x1.2957f8p-38F, -0x1.a97362p-40F,
+     -0x1.2095fap-41F, -0x1.c08166p-43F},
+    {-0x1.8acfdap-7F, -0x1.65b54p-6F,  -0x1.e783aap-8F, 0x1.c1107ep-9F,  0x1.956744p-8F,
+     0x1.4fbefap-8F,  0x1.b0a436p-9F,  0x1.e6e01ap-10F, 0x1.f5e4fcp-11F, 0x1.e60bc6p-12F,
+     0x1.c0ea74p-13F, 0x1.8f7a72p-14F, 0x1.58e04ep-15F, 0x1.22546p-16F,  0x1.de867ap-18F,
+     0x1.83250cp-19F, 0x1.34397ep-20F, 0x1.e3f936p-22F, 0x1.77365ep-23F, 0x1.1fa508p-24F,
+     0x1.b49c06p-26F, 0x1.4856dap-27F, 0x1.e9b378p-29F, 0x1.6a663ep-30F, 0x1.0a4d3p-31F,
+     0x1.84ce0ep-33F, 0x1.1a23ccp-34F, 0x1.972c22p-36F, 0x1.2440cp-37F,  0x1.a18606p-39F,
+     0x1.28d5c6p-40F, 0x1.c90c7cp-42F},
+}};
+inline constexpr std::array kTailCentres{
+    0x0p+0F,        0x1.d739c4p-1F, 0x1.7ff8cp+0F,  0x1.f50918p+0F, 0x1.2e6c0ap+1F, 0x1.5af9eep+1F,
+    0x1.83e884p+1F, 0x1.aa2642p+1F, 0x1.ce32ap+1F,  0x1.efc876p+1F, 0x1.07752ap+2F, 0x1.16dc94p+2F,
+    0x1.254fb2p+2F, 0x1.334de4p+2F, 0x1.408bd8p+2F, 0x1.4da6ccp+2F, 0x1.5a1p+2F,    0x1.667decp+2F,
+    0x1.72634ep+2F, 0x1.7dc268p+2F, 0x1.88e9bep+2F, 0x1.93c71p+2F,  0x1.9e9886p+2F, 0x1.a941bp+2F,
+    0x1.b379a8p+2F, 0x1.bd7a56p+2F, 0x1.c764fep+2F, 0x1.d0cecp+2F,  0x1.da75f8p+2F, 0x1.e399bp+2F,
+    0x1.ecfb22p+2F, 0x1.f505d6p+2F};
+inline constexpr float kTanhOffset = 0.75;
+inline constexpr float kTanhEnd = 11.125;
+inline constexpr float kTailSlope = 0.40625;
+inline constexpr float kTailStart = 0.78125;
+inline constexpr float kTailEnd = 7.875;
 
 }  // namespace siluet

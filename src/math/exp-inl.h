@@ -2,21 +2,23 @@
 
 namespace siluet::SILUET_TARGET {
 
-// scale · (1 + fraction), left unevaluated so that each use rounds as seldom as it can.
-// Whatever is computed from it must pass through `excess.Restore` at the end.
+// scale · (1 + rest) or, where that is good enough, scale · rest. It is left unevaluated so that
+// each use rounds as seldom as it can. Whatever is computed from it must pass through
+// `excess.Restore` at the end.
 template <class V, class Range, Extreme kExtreme>
 struct Power {
-  SILUET_INLINE V Value() const { return kCoarse<V> ? scale : MulAdd(scale, fraction, scale); }
+  static constexpr bool kRough = kCoarse<V> || Range::kRough;
+
+  SILUET_INLINE V Value() const { return Grown(scale); }
   SILUET_INLINE V Plus(V addend) const {
-    return Add(scale, kCoarse<V> ? addend : MulAdd(scale, fraction, addend));
+    const V sum = MulAdd(scale, rest, addend);
+    return kRough ? sum : Add(scale, sum);
   }
-  SILUET_INLINE V Times(V factor) const {
-    const V product = Mul(scale, factor);
-    return kCoarse<V> ? product : MulAdd(product, fraction, product);
-  }
+  SILUET_INLINE V Times(V factor) const { return Grown(Mul(scale, factor)); }
+  SILUET_INLINE V Grown(V x) const { return kRough ? Mul(x, rest) : MulAdd(x, rest, x); }
 
   V scale;
-  V fraction;
+  V rest;
   Excess<V, Range, kExtreme> excess;
 };
 
@@ -31,38 +33,46 @@ inline constexpr auto kScaleTable = [] {
   return table;
 }();
 
-// 2^(x · rate) = 2^k · 2^r, with k a multiple of 2^-kBits and |r| ≤ 2^-(kBits + 1). The product is
-// never rounded before k is subtracted, so a large exponent costs no accuracy. Without a table
-// (kBits = 0) the scale is exact; kFiner makes up for a 32-entry table's rounding. The exponent may
-// come to kVanishingExponent towards kExtreme, and to kOrdinaryExponent the other way.
-template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, bool kFiner = false, class Range>
-  requires(!kCoarse<V>)
-SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
+// 2^k less its excess, for k a multiple of 2^-kBits, and `rounded` = k + kRounder<T, kBits>.
+template <int kBits, class V>
+SILUET_INLINE V CoarsePower(V k, V rounded, const auto& excess) {
   using T = Lane<V>;
-  const V rounder = Splat<V>(kRounder<T, kBits>);
-  const V rounded = MulAdd(x, rate.hi, rounder);
-  const V minus_k = Sub(rounder, rounded);
-  const V r = MulAdd(x, rate.lo, FusedMulAdd(x, rate.hi, minus_k));
-
   V entry = Splat<V>(1);
-  if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
-  const V scale = AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded));
-  const Excess<V, Range, kExtreme> excess(minus_k);
-  if constexpr (kFiner) {
-    const V fraction = MulAdd(r, Polynomial<kExp2Finer>(r), Lookup<0>(kExp2Residues, rounded));
-    return {excess.RemoveFrom(scale), fraction, excess};
+  if constexpr (kScalesQuickly) {
+    if constexpr (kBits > 0) entry = Lookup<0>(kExp2Table<T, kBits>, rounded);
+    return MulByFloorPow2(entry, excess.RemoveFromExponent(k));
   } else {
-    return {excess.RemoveFrom(scale), Mul(r, Polynomial<kExp2<T, kBits>>(r)), excess};
+    if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
+    return excess.RemoveFrom(AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded)));
   }
 }
 
-// For results bound for 16 bits, a rounded exponent and the hardware's power do; the fraction is 0.
+// 2^(x · rate) = 2^k · 2^r, with k a multiple of 2^-kBits and |r| ≤ 2^-(kBits + 1). The product is
+// never rounded before k is subtracted, so a large exponent costs no accuracy. Without a table
+// (kBits = 0) the scale is exact. The exponent may come to kVanishingExponent towards kExtreme, and
+// to kOrdinaryExponent the other way.
+template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, class Range>
+  requires(!kCoarse<V>)
+SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
+  const V rounder = Splat<V>(kRounder<Lane<V>, kBits>);
+  const V rounded = MulAdd(x, rate.hi, rounder);
+  const V k = Sub(rounded, rounder);
+  const Excess<V, Range, kExtreme> excess(k);
+  const V scale = CoarsePower<kBits>(k, rounded, excess);
+
+  V r = FusedMulSub(x, rate.hi, k);
+  if constexpr (!Range::kRough) r = MulAdd(x, rate.lo, r);
+  const V polynomial = Polynomial<kExp2<Aim<Range, V>, kBits>>(r);
+  return {scale, Range::kRough ? polynomial : Mul(r, polynomial), excess};
+}
+
+// A GPU has a power of its own, which does for results bound for 16 bits.
 template <Extreme kExtreme, class V, int kBits = 0, class Range>
   requires kCoarse<V>
 SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
   const V exponent = MulAdd(x, rate.hi, Mul(x, rate.lo));
-  const Excess<V, Range, kExtreme> excess(Neg(exponent));
-  return {ApproximateExp2(excess.RemoveFromExponent(exponent)), Splat<V>(0), excess};
+  const Excess<V, Range, kExtreme> excess(exponent);
+  return {ApproximateExp2(excess.RemoveFromExponent(exponent)), Splat<V>(1), excess};
 }
 
 // x ↦ e^(slope · x), followed towards kExtreme until results vanish, and held where it becomes
@@ -93,17 +103,22 @@ struct Exponential {
   T highest = kLargest<T>;
 };
 
-// e^x - 1 = 2^k (e^r - 1) + (2^k - 1), with r = x - k ln 2. Accurate for x ≤ 0, where 2^k damps
-// the error of a single-length ln 2. Needs |k| ≤ kOrdinaryExponent.
-template <class V>
-SILUET_INLINE V Expm1(V x) {
-  using T = Lane<V>;
-  const V rounder = Splat<V>(kRounder<T>);
+// factor · (e^x - 1), as 2^k (e^r - 1) + (2^k - 1), with r = x - k ln 2. Accurate for x ≤ 0, where
+// 2^k damps the error of a single-length ln 2. Needs |k| ≤ kOrdinaryExponent.
+template <class Range, class V>
+SILUET_INLINE V Expm1(Range /*range*/, V x, V factor) {
+  const V rounder = Splat<V>(kRounder<Lane<V>>);
   const V rounded = MulAdd(x, Splat<V>(kLog2E.hi), rounder);
-  const V r = MulAdd(Sub(rounder, rounded), Splat<V>(kLn2.hi), x);
-  const V fraction = MulAdd(Mul(r, r), Polynomial<kExpm1<T>>(r), r);
-  const V scale = AddBits(Splat<V>(1), ShiftBitsLeft<kMantissaBits<T>>(rounded));
-  return MulAdd(scale, fraction, Sub(scale, Splat<V>(1)));
+  const V k = Sub(rounded, rounder);
+  const V r = NegMulAdd(k, Splat<V>(kLn2.hi), x);
+  const V fraction = MulAdd(Mul(r, r), Polynomial<kExpm1<Aim<Range, V>>>(r), r);
+  V scale;
+  if constexpr (kScalesQuickly) {
+    scale = MulByFloorPow2(factor, k);
+  } else {
+    scale = Mul(factor, CoarsePower<0>(k, rounded, Excess<V, Ordinary<>, Extreme::kTiny>(k)));
+  }
+  return MulAdd(scale, fraction, Sub(scale, factor));
 }
 
 }  // namespace siluet::SILUET_TARGET

@@ -12,6 +12,10 @@ struct Pair {
   T lo{};
 };
 
+// Name the shorter polynomials, for float lanes whose results are bound for 16 bits.
+struct ForFloat16;
+struct ForBfloat16;
+
 using Precise = Pair<double>;
 
 inline Precise operator*(Precise a, Precise b) {

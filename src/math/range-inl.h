@@ -4,8 +4,24 @@
 
 namespace siluet::SILUET_TARGET {
 
-struct Ordinary {};
-struct Whole {};
+// A range also says how exact results must be. A rough one aims at ForFloat16 or ForBfloat16, which
+// have digits to spare; its formulas keep within a hundredth of that type's last place.
+template <bool kIsGuarded, class Aim>
+struct Domain {
+  static constexpr bool kGuarded = kIsGuarded;
+  static constexpr bool kRough = !std::is_void_v<Aim>;
+  template <class V>
+  using AimOf = std::conditional_t<kRough, Aim, Lane<V>>;
+};
+
+template <class Aim = void>
+struct Ordinary : Domain<false, Aim> {};
+
+template <class Aim = void>
+struct Whole : Domain<true, Aim> {};
+
+template <class Range, class V>
+using Aim = typename Range::template AimOf<V>;
 
 // Powers of two up to this can be squared, or multiplied by any parameter, and stay normal; and
 // beside them 1 is negligible.
@@ -19,12 +35,12 @@ inline constexpr T kVanishingExponent = sizeof(T) == sizeof(float) ? 240 : 1200;
 // Guards on the input. Their limits must lie outside the formula's reach.
 template <class Range, class V>
 SILUET_INLINE V AtLeast(Range /*range*/, V x, Lane<V> lowest) {
-  return std::is_same_v<Range, Whole> ? Max(x, Splat<V>(lowest)) : x;
+  return Range::kGuarded ? Max(x, Splat<V>(lowest)) : x;
 }
 
 template <class Range, class V>
 SILUET_INLINE V AtMost(Range /*range*/, V x, Lane<V> highest) {
-  return std::is_same_v<Range, Whole> ? Min(x, Splat<V>(highest)) : x;
+  return Range::kGuarded ? Min(x, Splat<V>(highest)) : x;
 }
 
 template <class Range, class V>
@@ -39,21 +55,21 @@ enum class Extreme : uint8_t { kHuge, kTiny };
 // the arithmetic, and the result is divided by it afterwards.
 template <class V, class Range, Extreme kExtreme>
 struct Excess {
-  SILUET_INLINE explicit Excess(V /*minus_exponent*/) {}
+  SILUET_INLINE explicit Excess(V /*exponent*/) {}
   SILUET_INLINE V RemoveFrom(V power) const { return power; }
   SILUET_INLINE V RemoveFromExponent(V exponent) const { return exponent; }
   SILUET_INLINE V Restore(V result) const { return result; }
 };
 
-template <class V, Extreme kExtreme>
-class Excess<V, Whole, kExtreme> {
+template <class V, class Aim, Extreme kExtreme>
+class Excess<V, Whole<Aim>, kExtreme> {
   using T = Lane<V>;
   static constexpr bool kHuge = kExtreme == Extreme::kHuge;
 
  public:
-  SILUET_INLINE explicit Excess(V minus_exponent) {
+  SILUET_INLINE explicit Excess(V exponent) {
     const V start = Splat<V>(kRounder<T> - kOrdinaryExponent<T>);
-    const V rounded = kHuge ? Sub(start, minus_exponent) : Add(start, minus_exponent);
+    const V rounded = kHuge ? Add(start, exponent) : Sub(start, exponent);
     rounded_ = Max(rounded, Splat<V>(kRounder<T>));
     exponent_bits_ = ShiftBitsLeft<kMantissaBits<T>>(rounded_);
   }
