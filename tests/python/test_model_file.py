@@ -1,11 +1,13 @@
-import json
+"""Saving and loading, and the limits on what a model may be."""
+
 import resource
 import signal
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-import safetensors
 import safetensors.numpy
 
 from siluet.tabular import SNNClassifier, SNNRegressor, _model_file, load
@@ -13,6 +15,17 @@ from support import assert_same, messy_table, run_python
 
 FRAME, Y = messy_table(150)
 VERSION_1 = Path(__file__).with_name("version1.safetensors")
+
+
+@contextmanager
+def memory_cap(spare_bytes=512 << 20):
+    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare_bytes, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 @pytest.mark.parametrize(
@@ -29,9 +42,8 @@ VERSION_1 = Path(__file__).with_name("version1.safetensors")
 )
 def test_a_saved_model_predicts_the_same(tmp_path, y):
     kind = SNNRegressor if y.dtype == float else SNNClassifier
-    model = kind(
-        (8, 8), normalization="batch", max_epochs=np.int64(2), random_state=np.random.RandomState(0)
-    )
+    random = np.random.RandomState(0)
+    model = kind((8, 8), normalization="batch", max_epochs=np.int64(2), random_state=random)
     if kind is SNNClassifier:
         model.set_params(class_weight={y[0]: 2})
     model.fit(FRAME, y).save(tmp_path / "model", notes={"by": "a test"})
@@ -40,6 +52,25 @@ def test_a_saved_model_predicts_the_same(tmp_path, y):
     settled = {"label_smoothing": 0} if kind is SNNClassifier else {}
     assert loaded.get_params() == model.get_params() | {"random_state": None} | settled
     assert (loaded.notes_, list(loaded.feature_names_in_)) == ({"by": "a test"}, list(FRAME))
+
+
+def test_dates_as_labels_and_numbers_as_column_names_survive(tmp_path):
+    frame, y = pd.DataFrame(np.c_[Y, -Y]), np.datetime64("2020-01-01") + (Y > 1).astype("m8[D]")
+    model = SNNClassifier(8, max_epochs=1).fit(frame, y)
+    model.save(tmp_path / "model")
+    assert_same(load(tmp_path / "model").predict(frame), model.predict(frame))
+    with pytest.raises(ValueError, match="same order"):
+        load(tmp_path / "model").predict(frame[[1, 0]])
+
+
+def test_notes_must_fit_a_file_and_do_not_outlive_their_model(tmp_path):
+    model = load(VERSION_1)
+    with pytest.raises(TypeError, match="only what JSON can"):
+        model.save(tmp_path / "model", notes={"by": {"a set"}})
+    with pytest.raises(ValueError, match="at most 32 MiB"):
+        model.save(tmp_path / "model", notes={"by": " " * (32 << 20)})
+    model.set_params(class_weight=None, max_epochs=1).fit(FRAME, Y > 1).save(tmp_path / "model")
+    assert load(tmp_path / "model").notes_ == {}
 
 
 def test_a_version_1_file_still_opens():
@@ -62,12 +93,16 @@ def test_a_cut_or_changed_file_is_refused_or_unharmed(tmp_path):
 
 def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
     path = tmp_path / "model"
-    safetensors.numpy.save_file({}, path, {"siluet_format": "2"})
-    with pytest.raises(ValueError, match="format version 2, which needs a newer siluet"):
-        load(path)
-    safetensors.numpy.save_file({"weight": np.ones(2)}, path)
-    with pytest.raises(ValueError, match="not a siluet model"):
-        load(path)
+    floats, octets = {"weight": np.ones(2, np.float32)}, {"weight": np.ones(2, np.uint8)}
+    for tensors, metadata, cause in (
+        (floats, {"siluet_format": "2"}, "format version 2, which needs a newer siluet"),
+        (floats, None, "not a siluet model"),
+        (octets, {"siluet_format": "1"}, "float32 tensors"),
+        (floats, {"siluet_format": "1", "model": "[]," * (11 << 20)}, "at most 32 MiB"),
+    ):
+        safetensors.numpy.save_file(tensors, path, metadata)
+        with pytest.raises(ValueError, match=cause):
+            load(path)
     with path.open("wb") as file:
         file.truncate(1 << 40)
     with pytest.raises(ValueError, match="at most 1200 MiB"):
@@ -80,6 +115,11 @@ def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
         lambda document, _: document["settings"].update(hidden_layer_sizes=[10**9]),
         lambda document, _: document["settings"].update(hidden_layer_sizes=[16000, 16000]),
         lambda document, _: document["targets"].update(dtype="U500000000"),
+        lambda document, _: document["targets"].update(labels=[*range(10**6)]),
+        lambda document, _: document["targets"].update(labels=[*range(9000), "a" * 10**6]),
+        lambda document, _: document["targets"].update(labels=["high", "high"]),
+        lambda document, _: document["columns"].extend(document["columns"][:1] * 70_000),
+        lambda document, _: document.update(seeds=[]),
         lambda document, _: document["columns"].pop(1),
         lambda document, _: document["columns"][1].update(scale=0),
         lambda document, _: document.pop("targets"),
@@ -89,15 +129,43 @@ def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
     ],
 )
 def test_nonsense_under_a_right_checksum_is_refused(tmp_path, change):
-    with safetensors.safe_open(VERSION_1, "numpy") as file:
-        document, tensors = (
-            json.loads(file.metadata()["model"]),
-            safetensors.numpy.load_file(VERSION_1),
-        )
+    document, tensors = _model_file.read(VERSION_1)
     change(document, tensors)
     _model_file.write(tmp_path / "model", document, tensors)
-    with pytest.raises(ValueError, match="damaged"):
+    with memory_cap(), pytest.raises(ValueError, match="damaged"):
         load(tmp_path / "model")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"mean": np.nan}, {"deviation": 0}, {"lowest": 1e9}, {"highest": np.ones((10**5, 1))}],
+)
+def test_nonsense_about_a_regressions_target_is_refused(tmp_path, change):
+    SNNRegressor(2, max_epochs=1).fit(FRAME, Y).save(path := tmp_path / "model")
+    document, tensors = _model_file.read(path)
+    document["targets"] |= change
+    _model_file.write(path, document, tensors)
+    with memory_cap(), pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+@pytest.mark.parametrize(
+    ("options", "rows", "cause"),
+    [
+        ({}, 10**6, "the limit is 10000"),
+        ({"hidden_layer_sizes": 10**9}, 200, "from 1 to 65536"),
+        ({"hidden_layer_sizes": range(1, 10**9)}, 200, "from 0 to 1024"),
+        ({"hidden_layer_sizes": (60_000, 60_000)}, 200, "the limit is 268435456"),
+        ({"hidden_layer_sizes": (4000, 4000), "n_networks": 99}, 200, "number of parameters"),
+        ({"hidden_layer_sizes": (60_000, 1), "batch_size": 10**9}, 10**4, "activations"),
+        ({"n_networks": 10**9}, 200, "from 1 to 100"),
+        ({"bins": 10**9}, 200, "from 0 to 256"),
+    ],
+    ids=str,
+)
+def test_absurd_sizes_are_refused_in_little_memory(options, rows, cause):
+    with memory_cap(), pytest.raises(ValueError, match=cause):
+        SNNClassifier(**options, n_jobs=1).fit(np.ones((rows, 1)), np.arange(rows))
 
 
 @pytest.mark.parametrize(
@@ -117,3 +185,4 @@ load(sys.argv[1]).save(sys.argv[2])
 """
     assert run_python("-c", script, VERSION_1, path).returncode == status
     assert path.read_text() == "precious"
+    assert on_limit == "SIG_DFL" or list(tmp_path.iterdir()) == [path]

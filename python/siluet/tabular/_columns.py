@@ -1,6 +1,7 @@
 """What a column holds, and how its values become a few float32 codes."""
 
 import re
+import warnings
 from collections import Counter
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -9,11 +10,26 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-_MOST_LEVELS = 256
+from siluet.tabular import _cells
 
+_MOST_LEVELS = 256
 _FEWEST_TO_JUDGE = 20  # values, before all being different means anything
+_ENOUGH_TO_JUDGE = 2000  # values, to tell what text stands for
+
+# "index" and "row" count only alone: a price index and a row count are measurements.
 _IDENTIFIER_NAME = re.compile(
-    r"(^|[\W_])(?i:u?u?id|key|index|idx|row|no|nr)\.?$|[a-z]I[dD]$|^(?i:id|row)[\W_]|^Unnamed: |^#$|番号$|번호$"
+    r"""  (^|[\W_]) (?i: u?u?id | key | no | nr ) \.?$
+        | [a-z] I[dD] $
+        | ^(?i: id ) [\W_]
+        | ^(?i: index | idx | row [\W_]? (names? | num | number | index | idx)? ) $
+        | ^Unnamed: | ^\#$ | 番号$ | 번호$""",
+    re.VERBOSE,
+)
+_FORMATTED_QUANTITY = re.compile(
+    r"""  [-+(]? [$€£¥]? \s? -? \d[\d,]* (\.\d+)? \s? [%€)]?  # $1,200.50 or 12%
+        | \d{1,2} [-/.] \d{1,2} [-/.] \d{2,4} (\s.*)?         # 31/12/2024
+        | \d{1,2} : \d\d (:[\d.]+)?                           # 23:59""",
+    re.VERBOSE,
 )
 
 
@@ -22,7 +38,7 @@ def unnamed(column: int) -> str:
 
 
 def is_numeric(share: float, distinct_numbers: int, distinct_values: int) -> bool:
-    """Whether what is not a number in a column of text is more likely a mistake than a category."""
+    """Whether the words among a column's numbers are more likely mistakes than categories."""
     if distinct_numbers > 10 and distinct_values - distinct_numbers <= 3:  # words for missing
         return True
     return share == 1 or (share >= 0.9 and distinct_numbers > 5)
@@ -48,55 +64,6 @@ def _spread(x: Any) -> tuple[float, float]:
     return 4 * float(centre), min(4 * float(scale), float(np.finfo(float).max))
 
 
-def _refuse_unread(values: pd.Series, read: pd.Series, what: str) -> None:
-    unread = values[read.isna().to_numpy() & values.notna().to_numpy()].astype(str)
-    unread = unread[~unread.str.strip().str.lower().isin(["", "nan"]).to_numpy()]
-    if len(unread):
-        raise ValueError(
-            f"column {values.name!r} holds {what}, but has {unread.iloc[0]!r:.40}: correct it, or train with the column as dtype 'category'"
-        )
-
-
-def _numbers(values: pd.Series) -> Any:
-    if types.is_datetime64_any_dtype(values) or types.is_complex_dtype(values):
-        raise ValueError(f"column {values.name!r} should hold real numbers, not {values.dtype}")
-    if types.is_timedelta64_dtype(values):
-        values = values.dt.total_seconds()
-    elif not types.is_numeric_dtype(values):
-        numbers = pd.to_numeric(values.astype(object), errors="coerce")
-        _refuse_unread(values, numbers, "numbers")
-        values = numbers
-    return values.to_numpy(np.float64, na_value=np.nan)
-
-
-def _parse_dates(values: pd.Series) -> pd.Series:
-    return pd.to_datetime(values.astype(object), errors="coerce", format="ISO8601", utc=True)
-
-
-def _date_parts(values: pd.Series) -> list[Any]:
-    dates = values
-    if not types.is_datetime64_any_dtype(values):
-        dates = _parse_dates(values)
-        _refuse_unread(values, dates, "dates")
-    if dates.dt.tz is not None:
-        dates = dates.dt.tz_convert(None)
-    days = (dates.dt.as_unit("s") - pd.Timestamp(0, unit="s")).dt.total_seconds() / 86400
-    parts = days // 1, dates.dt.day_of_year, dates.dt.day_of_week, days % 1
-    return [part.to_numpy(np.float64, na_value=np.nan) for part in parts]
-
-
-def _level_of(value: Any) -> str:
-    """The same for 1, 1.0 and "1": a missing value can turn a column from one into another."""
-    is_whole = isinstance(value, (float, np.floating)) and value.is_integer()
-    return str(int(value) if is_whole else value).strip()
-
-
-def _levels(values: pd.Series) -> tuple[Any, list[str]]:
-    """Each value's place in a list of levels, or -1 if it is missing."""
-    places, distinct = pd.factorize(values)
-    return places, [_level_of(value) for value in distinct]
-
-
 @dataclass(frozen=True)
 class Number:
     kind: ClassVar[str] = "number"
@@ -105,7 +72,7 @@ class Number:
     scale: float
 
     def encode(self, values: pd.Series) -> list[Any]:
-        return [_soften(_numbers(values), self.centre, self.scale)]
+        return [_soften(_cells.numbers(values), self.centre, self.scale)]
 
 
 @dataclass(frozen=True)
@@ -117,9 +84,8 @@ class Date:
     spreads: list[tuple[float, float]]
 
     def encode(self, values: pd.Series) -> list[Any]:
-        return [
-            _soften(x, *spread) for x, spread in zip(_date_parts(values), self.spreads, strict=True)
-        ]
+        parts = _cells.date_parts(values)
+        return [_soften(part, *spread) for part, spread in zip(parts, self.spreads, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -131,10 +97,11 @@ class Category:
     levels: list[str]
 
     def encode(self, values: pd.Series) -> list[Any]:
-        numbers = {level.casefold(): i for i, level in enumerate(self.levels)}
-        numbers |= {level: i for i, level in enumerate(self.levels)}
-        places, found = _levels(values)
-        codes = [numbers.get(v, numbers.get(v.casefold(), len(self.levels))) for v in found]
+        exact = {level: code for code, level in enumerate(self.levels)}
+        alike = {_cells.plain_spelling(level): code for level, code in exact.items()}
+        other = len(self.levels)
+        places, found = _cells.levels(values)
+        codes = [exact.get(v, alike.get(_cells.plain_spelling(v), other)) for v in found]
         return [np.array([*codes, np.nan], np.float32)[places]]
 
 
@@ -161,28 +128,65 @@ def from_json(fields: dict[str, Any]) -> Column:
     return column
 
 
+def _is_identifier(name: str, x: Any) -> bool:
+    if len(x) < _FEWEST_TO_JUDGE or not np.array_equal(x, np.floor(x)):
+        return False
+    if re.fullmatch(r"column \d+", name):  # row numbers rise from near 0, which years do not
+        return bool((x[1:] > x[:-1]).all() and 0 <= x[0] <= x[-1] / 5)
+    return bool(_IDENTIFIER_NAME.search(name)) and len(np.unique(x)) > 0.9 * len(x)
+
+
 def _infer_number(values: pd.Series) -> Column:
-    x = _numbers(values)
-    if len(x) >= _FEWEST_TO_JUDGE and np.array_equal(x, np.floor(x)):
-        name = str(values.name)
-        counts_rows = re.fullmatch(r"column \d+", name) and (np.diff(x) > 0).all()
-        if counts_rows or (_IDENTIFIER_NAME.search(name) and len(np.unique(x)) > 0.9 * len(x)):
-            return Unused("an identifier")
-    return Number(*_spread(x))
+    x = _cells.numbers(values)
+    return Unused("an identifier") if _is_identifier(str(values.name), x) else Number(*_spread(x))
 
 
-def _infer_category(values: pd.Series, is_declared: bool) -> Column:
-    places, found = _levels(values)
+def _infer_date(values: pd.Series) -> Column:
+    return Date([_spread(part) for part in _cells.date_parts(values)])
+
+
+def _count_levels(values: pd.Series) -> Counter[str]:
+    places, found = _cells.levels(values)
     counts: Counter[str] = Counter()
     for level, count in zip(found, np.bincount(places[places >= 0]), strict=True):
         counts[level] += int(count)
-    total = counts.total()
-    if total >= _FEWEST_TO_JUDGE and len(counts) > total / 2 and not is_declared:
-        has_words = np.mean([" " in level for level in counts]) > 0.5
-        return Unused("free text" if has_words else "an identifier")
+    return counts
+
+
+def _category_of(counts: Counter[str]) -> Column:
+    fewest = 2 if counts.total() >= _FEWEST_TO_JUDGE else 1
     common = sorted(counts, key=lambda level: (-counts[level], level))[:_MOST_LEVELS]
-    levels = [level for level in common if counts[level] > 1 or total < _FEWEST_TO_JUDGE]
+    levels = [level for level in common if counts[level] >= fewest]
     return Category(sorted(levels, key=lambda level: (level.casefold(), level)))
+
+
+def _infer_words(values: pd.Series) -> Column:
+    counts = _count_levels(values)
+    total = counts.total()
+    has_common_level = max(counts.values()) >= max(total / 10, 5)
+    if total < _FEWEST_TO_JUDGE or len(counts) <= total / 2 or has_common_level:
+        return _category_of(counts)
+    if np.mean([bool(_FORMATTED_QUANTITY.fullmatch(level)) for level in counts]) > 0.9:
+        warnings.warn(
+            f"column {values.name!r} is left out: convert values such as {next(iter(counts))!r} "
+            "to numbers or dates",
+            stacklevel=2,
+        )
+        return Unused("an unknown format")
+    has_spaces = np.mean([" " in level for level in counts]) > 0.5
+    return Unused("free text" if has_spaces else "an identifier")
+
+
+def _infer_text(values: pd.Series) -> Column:
+    present = values.dropna()
+    sample = present.iloc[:: 1 + len(present) // _ENOUGH_TO_JUDGE].astype(object)
+    sample = sample[~_cells.is_blank(sample)]
+    numbers = _cells.parse_numbers(sample)
+    if is_numeric(numbers.notna().mean(), numbers.nunique(), sample.nunique()):
+        return _infer_number(values)
+    if numbers.isna().all() and _cells.parse_dates(sample).notna().mean() >= 0.9:
+        return _infer_date(values)
+    return _infer_words(values)
 
 
 def infer(values: pd.Series) -> Column:
@@ -190,19 +194,15 @@ def infer(values: pd.Series) -> Column:
     present = values.dropna()
     if present.empty:
         return Unused("empty")
+    held = types.infer_dtype(present)
+    if held.startswith(("mixed", "unknown")) and not all(map(types.is_hashable, present)):
+        raise TypeError(f"column {values.name!r} should hold single values, not lists or dicts")
     if len(present) == len(values) and (present == present.iloc[0]).all():
         return Unused("constant")
-    if isinstance(values.dtype, pd.CategoricalDtype) or types.infer_dtype(present) == "boolean":
-        return _infer_category(values, is_declared=True)
-    if types.is_numeric_dtype(values) or types.is_timedelta64_dtype(values):
+    if held in ("categorical", "boolean"):
+        return _category_of(_count_levels(values))
+    if types.is_numeric_dtype(values) or _cells.holds_durations(values):
         return _infer_number(values)
-
-    if not types.is_datetime64_any_dtype(values):
-        sample = present.iloc[:: 1 + len(present) // 2000].astype(object)
-        numbers = pd.to_numeric(sample, errors="coerce")
-        share = numbers.notna().mean()
-        if is_numeric(share, numbers.nunique(), sample.nunique()):
-            return _infer_number(values)
-        if share > 0 or _parse_dates(sample).notna().mean() < 0.9:
-            return _infer_category(values, is_declared=False)
-    return Date([_spread(part) for part in _date_parts(values)])
+    if types.is_datetime64_any_dtype(values):
+        return _infer_date(values)
+    return _infer_text(values)

@@ -1,7 +1,6 @@
 """How the signal fares through a network, and what to do where it fails."""
 
 import statistics
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,9 +38,8 @@ class Diagnosis:
 
     def __str__(self) -> str:
         header, rows = self.cells()
-        return "\n".join(
-            [*("".join(f"{cell:>10}" for cell in row) for row in (header, *rows)), *self.advice]
-        )
+        table = ["".join(f"{cell:>10}" for cell in row) for row in (header, *rows)]
+        return "\n".join(table + self.advice)
 
 
 def moments_after(
@@ -62,97 +60,112 @@ def fixed_point(activation: str, gain: float | None = None, **options: Any) -> t
     return mean, variance
 
 
-def _broken_conditions(model: Any) -> Iterator[tuple[str, str]]:
-    is_selu, is_normalized = model.activation == "selu", model.normalization not in (None, "none")
-    if is_selu and is_normalized:
-        yield (
-            "normalization",
-            "SELU normalizes by itself, and a normalization layer only adds cost and noise: remove it.",
-        )
-    if is_selu and not is_normalized and abs((_options.gain(model) or 1) - 1) > 0.02:
-        yield (
-            "initialization",
-            f"SELU needs LeCun normal weights, whose gain is 1, but the gain is {model.init_gain:g}.",
-        )
-    if model.dropout > 0 and model.dropout_kind == ("plain" if is_selu else "alpha"):
-        yield (
-            "dropout",
-            (
-                "Ordinary dropout raises the variance that SELU keeps at 1: use AlphaDropout."
-                if is_selu
-                else "AlphaDropout's constants are SELU's: use ordinary dropout."
-            ),
-        )
+def _needless_normalization(settings: Any) -> str | None:
+    if settings.activation != "selu" or settings.normalization in (None, "none"):
+        return None
+    return "SELU normalizes by itself; a normalization layer only adds cost and noise: remove it."
 
 
-def _symptoms(model: Any, layers: list[LayerSignal], is_trained: bool) -> Iterator[tuple[str, str]]:
-    inputs, *hidden = layers
-    if abs(inputs.mean) > 0.25 or not 0.5 <= inputs.variance <= 2:
-        yield (
-            "inputs",
-            (
-                f"The inputs have mean {inputs.mean:.2g} and variance {inputs.variance:.2g}, not 0 and 1: "
-                "these rows are unlike the training rows."
-            ),
-        )
-    if not hidden:
-        return
+def _wrong_initialization(settings: Any) -> str | None:
+    gain = _options.gain(settings) or 1
+    relies_on_gain = settings.activation == "selu" and settings.normalization in (None, "none")
+    if not relies_on_gain or abs(gain - 1) <= 0.02:
+        return None
+    return f"SELU needs LeCun normal weights, whose gain is 1, but the gain is {gain:g}."
 
-    variances = [layer.variance if np.isfinite(layer.variance) else np.inf for layer in hidden]
-    variance = statistics.median(variances[-1 - len(hidden) // 4 :])
-    expected = moments_after(model.activation)[1]
-    # Training moves the weights away from the conditions, and only SELU promises to hold still.
-    tolerance = 16 if is_trained else 1.3 if model.activation == "selu" else 4
-    if not 1 / tolerance <= variance / expected <= tolerance:
-        cure = (
-            "lower the learning rate"
-            if is_trained
-            else "use SELU with its own initialization and dropout, or a normalization"
-        )
-        change = "shrinks" if variance < expected else "grows"
-        yield (
-            "variance",
-            f"The variance {change} to {variance:.3g} in the last layers, from {expected:.2g}: {cure}.",
-        )
 
+def _wrong_dropout(settings: Any) -> str | None:
+    is_selu = settings.activation == "selu"
+    if settings.dropout == 0 or settings.dropout_kind != ("plain" if is_selu else "alpha"):
+        return None
+    if is_selu:
+        return "Ordinary dropout raises the variance that SELU keeps at 1: use AlphaDropout."
+    return "AlphaDropout's constants are SELU's: use ordinary dropout."
+
+
+def _unfamiliar_inputs(inputs: LayerSignal) -> str | None:
+    if abs(inputs.mean) <= 0.25 and 0.5 <= inputs.variance <= 2:
+        return None
+    return (
+        f"The inputs have mean {inputs.mean:.2g} and variance {inputs.variance:.2g}, not 0 and 1: "
+        "these rows are unlike the training rows."
+    )
+
+
+def _drifting_variance(activation: str, hidden: list[LayerSignal], is_trained: bool) -> str | None:
+    last_quarter = [layer.variance for layer in hidden[-1 - len(hidden) // 4 :]]
+    variance = statistics.median(v if np.isfinite(v) else np.inf for v in last_quarter)
+    _, expected = moments_after(activation)
+    if is_trained:  # training moves the weights away from the conditions
+        tolerance, cure = 16.0, "lower the learning rate"
+    else:
+        tolerance = 1.3 if activation == "selu" else 4  # only SELU promises to hold still
+        cure = "use SELU with its own initialization and dropout, or a normalization"
+    if 1 / tolerance <= variance / expected <= tolerance:
+        return None
+    change = "shrinks" if variance < expected else "grows"
+    finding = f"The variance {change} to {variance:.3g} in the last layers, from {expected:.2g}"
+    return f"{finding}: {cure}."
+
+
+def _vanishing_gradient(hidden: list[LayerSignal], dropout: float) -> str | None:
     first, last = hidden[0].gradient_norm, hidden[-1].gradient_norm
-    if first < last / 100:
-        cure = "less dropout" if model.dropout > 0 else "an activation that does not saturate"
-        yield (
-            "vanishing gradient",
-            f"The gradient vanishes: the first layer gets {first / last:.1g} of the last one's, "
-            f"and will barely learn. Use fewer layers, or {cure}.",
-        )
-    elif not first <= last * 100:
-        yield (
-            "exploding gradient",
-            "The gradient explodes towards the first layer: use fewer layers or smaller weights.",
-        )
+    if not first < last / 100:
+        return None
+    cure = "less dropout" if dropout > 0 else "an activation that does not saturate"
+    return (
+        f"The gradient vanishes: the first layer gets {first / last:.1g} of the last one's, "
+        f"and will barely learn. Use fewer layers, or {cure}."
+    )
 
+
+def _exploding_gradient(hidden: list[LayerSignal]) -> str | None:
+    if hidden[0].gradient_norm <= 100 * hidden[-1].gradient_norm:
+        return None
+    return "The gradient explodes towards the first layer: use fewer layers or smaller weights."
+
+
+def _dead_units(hidden: list[LayerSignal]) -> str | None:
     depth, worst = max(enumerate(hidden, 1), key=lambda pair: pair[1].dead_share)
-    if worst.dead_share > 0.2:
-        yield (
-            "dead units",
-            (
-                f"{worst.dead_share:.0%} of layer {depth}'s units are dead: no row gives them a gradient. "
-                "Lower the learning rate, or use an activation with a slope below zero."
-            ),
-        )
-
-
-def diagnose(model: Any, network: Any, codes: Any, targets: Any, *, is_trained: bool) -> Diagnosis:
-    signals, _, _ = network.diagnose(
-        codes, targets, _options.noise(model, 0), _options.threads(model)
+    if worst.dead_share <= 0.2:
+        return None
+    return (
+        f"{worst.dead_share:.0%} of layer {depth}'s units are dead: no row gives them a gradient. "
+        "Lower the learning rate, or use an activation with a slope below zero."
     )
+
+
+def _problems(settings: Any, layers: list[LayerSignal], is_trained: bool) -> dict[str, str]:
+    inputs, *hidden = layers
+    advice = {
+        "normalization": _needless_normalization(settings),
+        "initialization": _wrong_initialization(settings),
+        "dropout": _wrong_dropout(settings),
+        "inputs": _unfamiliar_inputs(inputs),
+    }
+    if hidden:
+        advice |= {
+            "variance": _drifting_variance(settings.activation, hidden, is_trained),
+            "vanishing gradient": _vanishing_gradient(hidden, settings.dropout),
+            "exploding gradient": _exploding_gradient(hidden),
+            "dead units": _dead_units(hidden),
+        }
+    return {problem: text for problem, text in advice.items() if text}
+
+
+def diagnose(
+    settings: Any, network: Any, codes: Any, targets: Any, *, is_trained: bool
+) -> Diagnosis:
+    noise, threads = _options.noise(settings, seed=0), _options.threads(settings)
+    signals, _, _ = network.diagnose(codes, targets, noise, threads)
     layers = [LayerSignal(*signal) for signal in signals]
-    return Diagnosis(
-        layers, dict([*_broken_conditions(model), *_symptoms(model, layers, is_trained)])
-    )
+    return Diagnosis(layers, _problems(settings, layers, is_trained))
 
 
-def diagnose_on_noise(model: Any, random: np.random.Generator) -> Diagnosis:
-    rows, columns = 512, (_options.hidden_widths(model) or [1])[0]
-    architecture = _options.architecture(model, columns, np.zeros((0, 8), np.float32), 1, False)
-    network = engine.Network(architecture, int(random.integers(2**53)), _options.gain(model))
+def diagnose_on_noise(settings: Any, random: np.random.Generator) -> Diagnosis:
+    rows, columns = 512, (_options.hidden_widths(settings) or [1])[0]
+    no_features = np.zeros((0, 8), np.float32)
+    architecture = _options.architecture(settings, columns, no_features, 1, classifies=False)
+    network = engine.Network(architecture, int(random.integers(2**53)), _options.gain(settings))
     x, targets = (random.standard_normal((rows, n), np.float32) for n in (columns, 1))
-    return diagnose(model, network, x, targets, is_trained=False)
+    return diagnose(settings, network, x, targets, is_trained=False)

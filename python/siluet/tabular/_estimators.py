@@ -9,22 +9,26 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_array, check_consistent_length, check_random_state
-from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from siluet._catalog import whole
-from siluet.tabular import _diagnosis, _model_file, _options
-from siluet.tabular._encoder import Encoder, as_frame
+from siluet.tabular import _diagnosis, _fitting, _model_file, _options
+from siluet.tabular._columns import Column
+from siluet.tabular._encoder import as_frame
 from siluet.tabular._model import Model, architecture
 from siluet.tabular._options import engine
+from siluet.tabular._rows import weighted_rows
 from siluet.tabular._targets import Classes, Values
-from siluet.tabular._training import OnEpoch, Splits, Trainer, merge_repeats
+from siluet.tabular._training import Epoch, OnEpoch
 
 Self = TypeVar("Self", bound="_Network")
 
-_MOST_BINS = 256
 _DIAGNOSED_ROWS = 1024
+_LEFT_BY_A_FIT = "_model", "history_", "n_iter_", "notes_", "validation_"
+
+
+def _names_of(table: Any) -> list[str] | None:
+    return [str(name) for name in table.columns] if isinstance(table, pd.DataFrame) else None
 
 
 @dataclass(eq=False, repr=False)
@@ -57,34 +61,19 @@ class _Network(BaseEstimator):
         self: Self, X: Any, y: Any, sample_weight: Any = None, *, on_epoch: OnEpoch | None = None
     ) -> Self:
         """`on_epoch` is called with each Epoch. If it returns False, the best so far is kept."""
-        vars(self).pop("_model", None)
+        for name in _LEFT_BY_A_FIT:  # a failure must not leave the old model under new columns
+            self.__dict__.pop(name, None)
         frame = as_frame(X, self)
         validate_data(self, frame, y, skip_check_array=True)
+        self._other_names = None if hasattr(self, "feature_names_in_") else _names_of(X)
         y = self._target_type.check(y)
         check_consistent_length(frame, y)
-        targets = self._target_type.fit(y)
-        frame, y, weights = merge_repeats(frame, y, self._weights(targets, y, sample_weight))
-        if not targets.classifies:  # a weightless row must not move the scale
-            targets = self._target_type.fit(y)
-        encoded = targets.encode(y)
-        if targets.classifies and np.ptp(encoded) == 0:
-            raise ValueError("only one class has rows of any weight")
-
-        random = self._random()
-        splits = Splits(self, len(frame), encoded if targets.classifies else None, random)
-        encoder = Encoder.fit(frame.iloc[splits.sample()], whole("bins", self.bins, 0, _MOST_BINS))
-        trainer = Trainer(self, on_epoch)
-        trainer.run(
-            architecture(self, encoder, targets),
-            (encoder.encode(frame), encoded, weights),
-            splits,
-            random,
-        )
+        classes = Classes.fit(y) if self._target_type.classifies else None
+        rows = weighted_rows(frame, y, sample_weight)
         settings = SimpleNamespace(**self.get_params())
-        self._model = Model(
-            settings, encoder, targets, trainer.networks, trainer.seeds, trainer.best
-        )
-        self.history_, self.validation_ = trainer.history, trainer.validation(targets)
+        settings.hidden_layer_sizes = _options.hidden_widths(self)  # the caller's list may change
+        fit = _fitting.fit(settings, rows, classes, on_epoch)
+        self._model, self.history_, self.validation_ = fit
         self.n_iter_ = max(epoch.epoch for epoch in self.history_)
         return self
 
@@ -96,7 +85,7 @@ class _Network(BaseEstimator):
         Without X, it is that of a new network with these parameters, on random inputs. `initial`
         takes the weights that training started from. Without y, the targets are random.
         """
-        random = self._random()
+        random = _options.generator(self)
         if X is None:
             return _diagnosis.diagnose_on_noise(self, random)
         frame, model = self._frame(X), self._model
@@ -115,21 +104,21 @@ class _Network(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str], *, notes: Mapping[str, Any] | None = None) -> None:
         """Writes a model file, whole or not at all. `notes` come back as `notes_`."""
-        check_is_fitted(self)
-        document, tensors = self._model.to_stored()
+        document, tensors = self._fitted().to_stored()
         document["names"] = getattr(self, "feature_names_in_", None)
+        document["other_names"] = self._other_names
         document["notes"] = dict(getattr(self, "notes_", {}) if notes is None else notes)
         _model_file.write(path, document, tensors)
 
     @property
-    def columns_(self) -> list[Any]:
+    def columns_(self) -> list[Column]:
         """How each column is used: its `kind` is "number", "category", "date" or "unused"."""
-        return self._model.encoder.columns
+        return self._fitted().encoder.columns
 
     @property
-    def best_epochs_(self) -> list[Any]:
+    def best_epochs_(self) -> list[Epoch]:
         """The Epoch that each network kept."""
-        return self._model.best_epochs
+        return self._fitted().best_epochs
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -140,30 +129,18 @@ class _Network(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
-    def _random(self) -> np.random.Generator:
-        return np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-
-    def _weights(self, _targets: Any, y: Any, sample_weight: Any) -> Any:
-        if sample_weight is None:
-            return None
-        if np.isscalar(sample_weight):
-            sample_weight = np.full(len(y), sample_weight)
-        weights = check_array(
-            sample_weight,
-            ensure_2d=False,
-            dtype=np.float64,
-            ensure_non_negative=True,
-            input_name="sample_weight",
-        )
-        if weights.shape != (len(y),):
-            raise ValueError(
-                f"sample_weight has shape {weights.shape}, but there are {len(y)} rows"
-            )
-        return weights
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self._model
 
     def _frame(self, X: Any) -> pd.DataFrame:
         check_is_fitted(self)
-        return validate_data(self, as_frame(X, self), reset=False, skip_check_array=True)
+        frame = validate_data(self, as_frame(X, self), reset=False, skip_check_array=True)
+        # scikit-learn checks only names that are text.
+        trained, given = self._other_names, self._other_names and _names_of(X)
+        if trained and given and given != trained and sorted(given) == sorted(trained):
+            raise ValueError("the columns must be in the same order as they were in fit")
+        return frame
 
     def _predict(self, X: Any) -> Any:
         frame = self._frame(X)
@@ -185,8 +162,9 @@ class SNNClassifier(ClassifierMixin, _Network):
 
     @property
     def classes_(self) -> Any:
-        assert isinstance(self._model.targets, Classes)
-        return self._model.targets.labels
+        targets = self._fitted().targets
+        assert isinstance(targets, Classes)
+        return targets.labels
 
     def predict_proba(self, X: Any) -> Any:
         return self._predict(X)
@@ -195,31 +173,10 @@ class SNNClassifier(ClassifierMixin, _Network):
         best = self._predict(X).argmax(axis=1)
         return self.classes_[best]
 
-    def _weights(self, targets: Any, y: Any, sample_weight: Any) -> Any:
-        weights = super()._weights(targets, y, sample_weight)
-        if self.class_weight is None:
-            return weights
-        classes, labels = targets.encode(y).astype(np.intp), targets.labels.tolist()
-        if isinstance(self.class_weight, Mapping):  # scikit-learn would take the label "1" for 1
-            # A fold may lack a class; but then all that it has should be named.
-            strangers = self.class_weight.keys() - set(labels)
-            if strangers and set(labels) - self.class_weight.keys():
-                raise ValueError(f"class_weight has {strangers.pop()!r}, which is not a class")
-            by_class = np.array([self.class_weight.get(label, 1) for label in labels], float)
-        else:
-            by_class = compute_class_weight(
-                self.class_weight, classes=np.arange(len(labels)), y=classes, sample_weight=weights
-            )
-        if not (np.isfinite(by_class) & (by_class >= 0)).all():
-            raise ValueError(
-                f"the class weights are {by_class}, but must be finite and not negative"
-            )
-        return by_class[classes] * (1 if weights is None else weights)
-
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class SNNRegressor(RegressorMixin, _Network):
-    """A self-normalizing network that predicts one or more numbers, within the range it has seen.
+    """A self-normalizing network that predicts numbers, within the range it was trained on.
 
     It takes numbers, categories, dates and missing values as they are. The parameters are explained
     in docs/tabular.md.
@@ -229,27 +186,33 @@ class SNNRegressor(RegressorMixin, _Network):
 
     @property
     def n_outputs_(self) -> int:
-        return self._model.targets.outputs
+        return self._fitted().targets.outputs
 
     def predict(self, X: Any) -> Any:
         return self._predict(X)
+
+
+def _restore(document: dict[str, Any], tensors: dict[str, Any]) -> SNNClassifier | SNNRegressor:
+    model = Model.from_stored(document, tensors)
+    columns = len(model.encoder.columns)
+    model.predict(pd.DataFrame([[None] * columns]), threads=1)  # tries every column and weight
+
+    kind = SNNClassifier if model.targets.classifies else SNNRegressor
+    estimator = kind(**vars(model.settings))
+    estimator.n_jobs = None  # it suited another machine
+    estimator._model = model
+    estimator.notes_ = dict(document["notes"])
+    estimator.n_features_in_ = columns
+    if document["names"] is not None:
+        estimator.feature_names_in_ = np.array(document["names"], object).reshape(columns)
+    estimator._other_names = [str(name) for name in document.get("other_names") or []] or None
+    return estimator
 
 
 def load(path: str | os.PathLike[str]) -> SNNClassifier | SNNRegressor:
     """Reads what `save` wrote. The file holds no code."""
     document, tensors = _model_file.read(path)
     try:
-        model = Model.from_stored(document, tensors)
-        kind: Any = SNNClassifier if model.targets.classifies else SNNRegressor
-        estimator: SNNClassifier | SNNRegressor = kind(**vars(model.settings) | {"n_jobs": None})
-        estimator._model = model
-        estimator.notes_ = dict(document["notes"])
-        estimator.n_features_in_ = len(model.encoder.columns)
-        if document["names"] is not None:
-            estimator.feature_names_in_ = np.array(document["names"], object).reshape(
-                estimator.n_features_in_
-            )
-        model.predict(pd.DataFrame([[None] * estimator.n_features_in_]), threads=1)
-    except (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
+        return _restore(document, tensors)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise _model_file.damaged(path, f"{type(error).__name__}: {error}") from None
-    return estimator

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from siluet.tabular._options import engine
+
 _WHOLE_RANGE = -4.0, 4.0  # of a number's code
 
 
@@ -40,7 +42,7 @@ def _knots(values: Any, counts: Any, bins: int) -> Any:
 
 
 def _groups(values: Any, counts: Any, is_category: bool, bins: int) -> list[list[_Piece]]:
-    """A category's indicators; or a number, its flag for missing, and its ramps between quantiles."""
+    """A category's indicators; or a number, a flag for missing, and ramps between quantiles."""
     present = ~np.isnan(values)
     missing = [] if present.all() else [_IS_MISSING]
     if is_category:
@@ -59,19 +61,36 @@ def _centred(piece: _Piece, values: Any, counts: Any) -> tuple[list[float], floa
     return [low, high, start - mean, slope, *np.nan_to_num(np.array(levels) - mean)], variance
 
 
+def _standardized(column: int, pieces: list[_Piece], values: Any, counts: Any) -> Any:
+    """The pieces that vary, as siluet_features with variances that sum to 1."""
+    centred = [_centred(piece, values, counts) for piece in pieces]
+    rows = [[column, *fields] for fields, variance in centred if variance > 1e-12]
+    features = np.array(rows).reshape(-1, 8)
+    features[:, 3:] /= np.sqrt(sum(variance for _, variance in centred))
+    return features
+
+
+def _affordable_bins(codes: Any, is_category: list[bool], bins: int) -> int:
+    """Fewer for a table so wide that the engine could not take them all."""
+    indicators = sum(len(np.unique(codes[:, i])) for i in np.flatnonzero(is_category))
+    numbers = max(is_category.count(False), 1)
+    return min(bins, int(engine.MOST_UNITS - indicators) // numbers - 2)
+
+
 def features_of(codes: Any, is_category: list[bool], bins: int) -> Any:
     """siluet_features as rows. On these codes each has mean 0, and together they have variance 1.
 
     Each group has an equal share of that, so that a rare level or a narrow bin does not shout.
     """
+    bins = _affordable_bins(codes, is_category, bins)
     groups = []
     for column, x in enumerate(codes.T):
         values, counts = np.unique(x.astype(np.float64), return_counts=True)
-        for pieces in _groups(values, counts, is_category[column], bins) if len(values) > 1 else []:
-            centred = [_centred(piece, values, counts) for piece in pieces]
-            if rows := [[column, *fields] for fields, variance in centred if variance > 1e-12]:
-                groups.append(np.array(rows))
-                groups[-1][:, 3:] /= np.sqrt(sum(variance for _, variance in centred))
+        if len(values) == 1:
+            continue
+        for pieces in _groups(values, counts, is_category[column], bins):
+            if len(group := _standardized(column, pieces, values, counts)):
+                groups.append(group)
     if not groups:  # the network can still learn the targets' mean
         return np.zeros((1, 8), np.float32)
     features = np.concatenate(groups)

@@ -14,17 +14,35 @@ from siluet._files import replacing
 
 VERSION = 1
 _MOST_BYTES = 1200 << 20  # the most parameters, and safetensors' largest header
+_MOST_DOCUMENT_BYTES = 32 << 20  # parsed, it may take 25 times as much
+
+
+class _NewerVersionError(Exception):
+    pass
 
 
 def _checksum(document: str, tensors: dict[str, Any]) -> str:
     digest = hashlib.sha256(document.encode())
     for name in sorted(tensors):
-        digest.update(np.ascontiguousarray(tensors[name], "<f4"))
+        digest.update(np.ascontiguousarray(tensors[name], "<f4").data)
     return digest.hexdigest()
 
 
+def _check_size(document: str) -> None:
+    if len(document) > _MOST_DOCUMENT_BYTES:
+        most = _MOST_DOCUMENT_BYTES >> 20
+        raise ValueError(f"a model's names, labels and notes may take at most {most} MiB")
+
+
+def _plain(value: Any) -> Any:
+    if not isinstance(value, (np.ndarray, np.generic)):
+        raise TypeError(f"a model file holds only what JSON can, and not {value!r}")
+    return value.tolist()
+
+
 def write(path: str | os.PathLike[str], document: dict[str, Any], tensors: dict[str, Any]) -> None:
-    text = json.dumps(document, default=lambda value: value.tolist())
+    text = json.dumps(document, default=_plain)
+    _check_size(text)
     metadata = {"siluet_format": str(VERSION), "model": text, "sha256": _checksum(text, tensors)}
     content = safetensors.numpy.save(tensors, metadata)
     with replacing(Path(path)) as file:
@@ -32,7 +50,21 @@ def write(path: str | os.PathLike[str], document: dict[str, Any], tensors: dict[
 
 
 def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
-    return ValueError(f"{path} is damaged or truncated, or is not a siluet model: {cause}")
+    return ValueError(f"{path} is damaged or truncated, or is not a siluet model: {cause!s:.300}")
+
+
+def _contents(file: Any) -> tuple[Any, dict[str, Any]]:
+    metadata = file.metadata() or {}
+    version, names = int(metadata["siluet_format"]), file.keys()
+    if version > VERSION:
+        raise _NewerVersionError(version)
+    if version < 1 or any(file.get_slice(name).get_dtype() != "F32" for name in names):
+        raise ValueError("it is not of version 1, with float32 tensors")
+    _check_size(metadata["model"])
+    tensors = {name: file.get_tensor(name) for name in names}
+    if metadata["sha256"] != _checksum(metadata["model"], tensors):
+        raise ValueError("its checksum is wrong")
+    return json.loads(metadata["model"]), tensors
 
 
 def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
@@ -40,17 +72,13 @@ def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
         raise damaged(path, f"a model is a regular file of at most {_MOST_BYTES >> 20} MiB")
     try:
         with safetensors.safe_open(path, "numpy") as file:
-            metadata = file.metadata() or {}
-            version = int(metadata["siluet_format"])
-            tensors = {name: file.get_tensor(name) for name in file.keys() if version == VERSION}  # noqa: SIM118
-        if version == VERSION and metadata["sha256"] == _checksum(metadata["model"], tensors):
-            return json.loads(metadata["model"]), tensors
+            return _contents(file)
+    except _NewerVersionError as version:
+        raise ValueError(
+            f"{path} has format version {version}, which needs a newer siluet; "
+            f"this one reads up to {VERSION}"
+        ) from None
     except KeyError as key:
         raise damaged(path, f"its metadata has no {key}") from None
     except (RecursionError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise damaged(path, error) from None
-    if version > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, which needs a newer siluet; this one reads up to {VERSION}"
-        )
-    raise damaged(path, "its checksum is wrong")
