@@ -11,9 +11,9 @@ from support import messy_table
 def test_selu_holds_through_64_layers(dropout):
     diagnosis = SNNRegressor((512,) * 64, dropout=dropout, random_state=0).diagnose()
     assert len(diagnosis.layers) == 65
-    assert all(
-        abs(layer.mean) < 0.05 and 0.9 <= layer.variance <= 1.1 for layer in diagnosis.layers
-    )
+    for layer in diagnosis.layers:
+        assert abs(layer.mean) < 0.05
+        assert 0.9 <= layer.variance <= 1.1
     if dropout:  # it keeps the variance, but so much of it drowns the gradient
         assert "less dropout" in diagnosis.problems.pop("vanishing gradient")
     assert diagnosis.problems == {}
@@ -55,11 +55,13 @@ def test_notices_rows_unlike_the_training_rows():
 
 
 def test_the_map_agrees_with_scipy():
+    density = stats.norm(0.3, 2**0.5).pdf
+
+    def swish(z):
+        return z * special.expit(1.5 * z)
+
     def expected(power):
-        density = stats.norm(0.3, 2**0.5).pdf
-        return integrate.quad(
-            lambda z: (z * special.expit(1.5 * z)) ** power * density(z), -20, 20
-        )[0]
+        return integrate.quad(lambda z: swish(z) ** power * density(z), -20, 20)[0]
 
     exact = expected(1), expected(2) - expected(1) ** 2
     np.testing.assert_allclose(moments_after("swish", 0.3, 2, beta=1.5), exact, rtol=1e-7)
