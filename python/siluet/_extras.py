@@ -1,19 +1,11 @@
 from importlib.util import find_spec
 
+_TABULAR = ("sklearn", "pandas", "safetensors")
 _MODULES = {
-    "dask": ("distributed",),
     "torch": ("torch",),
-    "tabular": ("sklearn", "pandas", "safetensors"),
-    "cli": (
-        "sklearn",
-        "pandas",
-        "safetensors",
-        "duckdb",
-        "charset_normalizer",
-        "rich",
-        "matplotlib",
-        "jinja2",
-    ),
+    "tabular": _TABULAR,
+    "cli": (*_TABULAR, "duckdb", "charset_normalizer", "rich", "matplotlib", "jinja2"),
+    "dask": ("distributed",),
 }
 
 

@@ -101,4 +101,4 @@ def test_demo_shows_the_example_and_errors_within_the_contract(capsys):
     assert ["-1.28", "-0.2785", "-0.0003"] in rows
     (elu,) = (row for row in rows if row[:1] == ["elu"])
     assert float(elu[-2]) <= 4 < float(elu[-1].replace(",", ""))
-    assert sum(row[-1:] in (["best"], ["noise"], ["worse"]) for row in rows) == 4
+    assert sum(row[1:2] in (["best"], ["within"], ["worse"]) for row in rows) == 4

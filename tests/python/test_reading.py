@@ -5,6 +5,8 @@ import gzip
 import io
 import json
 from datetime import date, timedelta
+from functools import partial
+from operator import methodcaller
 from pathlib import Path
 
 import duckdb
@@ -15,6 +17,8 @@ from support import shared_path
 
 QUICK = "--hidden", 8, "--max-epochs", 2, "--n-networks", 1
 HEADER = ["città", "price", "day", "count", "label"]
+DATE_FORMS = ["%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y 00:00", "%b %d, %Y", "%d-%b-%y"]
+DATE_FORMS += ["%Y年%m月%d日", "%Y. %m. %d."]
 
 
 def records(city=("Zürich", "Genève", "#3, rue")):
@@ -47,9 +51,8 @@ def german(x):
 
 
 def parquet():
-    duckdb.execute(
-        "COPY (FROM read_csv('clean.csv', types = {label: TEXT})) TO 'copy' (FORMAT parquet)"
-    )
+    table = "read_csv('clean.csv', types = {label: TEXT})"
+    duckdb.execute(f"COPY (FROM {table}) TO 'copy' (FORMAT parquet)")
     return Path("copy").read_bytes()
 
 
@@ -66,26 +69,25 @@ FORMS = {
     "gzip": lambda: gzip.compress(text().encode()),
     "Parquet": parquet,
     "gzipped Parquet": lambda: gzip.compress(parquet()),
-    "a title": lambda: "Sales, by city\nExported 2024-05-01\n\n" + text(),
-    "a padded title": lambda: "Sales,,,,\nExported:,2024-05-01,,,\n,,,,\n" + text(),
-    "Excel's hint": lambda: "sep=;\n" + text(delimiter=";"),
     "empty rows": lambda: text().replace("yes\n", "yes\n\n , ,,,\n"),
     "empty columns": lambda: "".join(f",{line},,\n" for line in text().splitlines()),
     "padding": lambda: text(cell=lambda cell: f" {cell}\xa0 "),
     "capitals": lambda: text([name.upper() for name in HEADER]).replace("Genève", "GENÈVE", 3),
-    **{mark: lambda mark=mark: text(missing=mark) for mark in ("NA", "?", "#N/A", "-")},
-    **{
-        form: lambda form=form: text(day=lambda day: day.strftime(form))
-        for form in (
-            "%d/%m/%Y",
-            "%m/%d/%y",
-            "%d.%m.%Y 00:00",
-            "%b %d, %Y",
-            "%d-%b-%y",
-            "%Y年%m月%d日",
-            "%Y. %m. %d.",
-        )
-    },
+    "a trailing minus": lambda: text(number=lambda x: f"{abs(x)}{'-' * (x < 0)}"),
+    **{mark: partial(text, missing=mark) for mark in ("NA", "?", "#N/A", "-")},
+    **{form: partial(text, day=methodcaller("strftime", form)) for form in DATE_FORMS},
+}
+
+# Each with what is said of the lines that are not data.
+FRAMED = {
+    "a title": ("Sales, by city\nExported 2024-05-01\n\n" + text(), "lines 1, 2 for a title"),
+    "a padded title": ("Sales,,,,\nOf:,2024-05-01,,,\n,,,,\n" + text(), "lines 1, 2 for a title"),
+    "Excel's hint": ("sep=;\n" + text(delimiter=";"), "line 1 for a title"),
+    "a total": (text() + "Total,510000.5,,480,\n", "line 122 for a total"),
+    "two files joined": (
+        text(rows=records()[:60]) + text(rows=records()[60:]),
+        "line 62 for a repeat of the header",
+    ),
 }
 
 
@@ -98,136 +100,150 @@ def write(name, content):
 @pytest.fixture
 def fit(cli):
     def run(content, *options, target="label", name="table.csv", fails=False):
-        out = cli(
-            "fit",
-            write(name, content),
-            "--target",
-            target,
-            "-o",
-            "model",
-            "--json",
-            *QUICK,
-            *options,
-            fails=fails,
-        )
+        command = "fit", write(name, content), "--target", target, "-o", "model", "--json"
+        out = cli(*command, *QUICK, *options, fails=fails)
         return out if fails else json.loads(out)
 
     return run
 
 
 @pytest.fixture
-def clean(cli, fit):
+def predict(cli):
+    def run(content, **expected):
+        return cli("predict", "model", write("other.csv", content), **expected)
+
+    return run
+
+
+@pytest.fixture
+def clean(fit, predict):
     fit(text(), name="clean.csv")
-    return cli("predict", "model", "clean.csv")
+    return predict(text())
+
+
+def names(facts):
+    return [column["name"] for column in facts["columns"]]
+
+
+def uses(facts):
+    return [column["use"] for column in facts["columns"]]
 
 
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
-def test_each_form_trains_and_predicts_as_the_clean_one(cli, fit, clean, form):
-    assert cli("predict", "model", write("other", form())) == clean
+def test_each_form_trains_and_predicts_as_the_clean_one(fit, predict, clean, form):
+    assert predict(form()) == clean
     assert fit(form())["rows"] == 120
-    assert cli("predict", "model", "clean.csv") == clean
+    assert predict(text()) == clean
 
 
-@pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": german}])
-def test_without_a_header_columns_go_by_position(cli, fit, clean, dialect):
-    assert cli("predict", "model", write("bare", text(None, **dialect))) == clean
-    assert fit(text(None, **dialect), target=5)["rows"] == 120
-    assert (
-        cli(
-            "predict",
-            "model",
-            write("no target", text(None, [row[:4] for row in records()], **dialect)),
-        )
-        == clean
-    )
-    assert (
-        cli("predict", "model", write("one row", text(None, records()[:1]))).splitlines()
-        == clean.splitlines()[:2]
-    )
-    assert "needs 4 or, with the target, 5" in cli(
-        "predict", "model", write("few", "1,2\n3,4\n"), fails=True
-    )
-
-
-def test_with_a_header_columns_go_by_name_and_keep_their_types(cli, fit, clean):
-    reordered = text([*HEADER[3::-1], "extra"], [[*row[3::-1], 1] for row in records()])
-    assert cli("predict", "model", write("reordered", reordered)) == clean
-    assert (
-        cli("predict", "model", write("header", text().splitlines()[0]))
-        == clean.splitlines(True)[0]
-    )
-    error = cli("predict", "model", write("renamed", text().replace("price", "prize")), fails=True)
-    assert "lacks the model's column 'price': did you mean 'prize'" in error
-
-    fit(text(rows=records(("007", "7", "x"))))
-    everything = cli("predict", "model", "table.csv").splitlines()
-    assert (
-        cli(
-            "predict", "model", write("digits", text(rows=records(("007", "7", "x"))[:2]))
-        ).splitlines()
-        == everything[:3]
-    )
+@pytest.mark.parametrize(("content", "remark"), FRAMED.values(), ids=FRAMED)
+def test_lines_that_are_not_data_are_left_out_and_named(cli, predict, clean, content, remark):
+    assert predict(content, remarks=f"Took {remark}.\n") == clean
+    assert remark in cli("fit", "other.csv", "--target", "label", "-o", "model", *QUICK)
+    assert predict(text()) == clean
 
 
 @pytest.mark.parametrize(
-    ("names", "encoding"),
-    [("都市 価格 日付 個数 結果", "cp932"), ("도시 가격 날짜 개수 결과", "cp949")],
+    "first", ["Bern,,,,", "Bern,,,,yes", ",5,,,", "#1,5,2024-01-01,1,no", "Total,5,,1,no"]
 )
-def test_japanese_and_korean(fit, names, encoding):
-    content = text(names.split(), records(names.split()[:3]))
+def test_an_odd_first_row_is_still_data(fit, predict, first):
+    for header, target in (("", 5), (",".join(HEADER) + "\n", "label")):
+        content = f"{header}{first}\n{text(None)}"
+        assert fit(content, target=target)["rows"] == 121
+        assert len(predict(content).splitlines()) == 1 + 121
+
+
+def test_a_category_named_total_is_data(fit):
+    assert fit(text(rows=records(("Shell", "BP", "Total"))))["rows"] == 120
+
+
+@pytest.mark.parametrize("header", ["country,2019,2020,2021", "0,1,2,3", "country,,,"])
+def test_a_header_may_be_numbers_or_have_gaps(fit, header):
+    rows = [f"{'ab'[i % 2]},{i}.5,{i}.1,{i}.2" for i in range(30)]
+    facts = fit("\n".join([header, *rows]), target=header.split(",")[0])
+    assert (facts["rows"], facts["file"]["header"]) == (30, True)
+
+
+def test_a_few_rows_of_words_are_not_taken_for_a_header(fit, predict):
+    rows = [f"{'abc'[i % 3]}x,{'pq'[i % 2]}x,{'uvwz'[i % 4]}x\n" for i in range(36)]
+    fit("one,two,label\n" + "".join(rows))
+    everything = predict("".join(rows)).splitlines()
+    assert len(everything) == 1 + 36
+    for count in (1, 2):
+        assert predict("".join(rows[:count])).splitlines() == everything[: 1 + count]
+
+
+@pytest.mark.parametrize("dialect", [{}, {"delimiter": ";", "number": german}])
+def test_without_a_header_columns_go_by_position(fit, predict, clean, dialect):
+    assert predict(text(None, **dialect)) == clean
+    assert fit(text(None, **dialect), target=5)["rows"] == 120
+    assert predict(text(None, [row[:4] for row in records()], **dialect)) == clean
+    assert predict(text(None, records()[:1])).splitlines() == clean.splitlines()[:2]
+    assert "needs 4 or, with the target, 5" in predict("1,2\n3,4\n", fails=True)
+
+
+def test_with_a_header_columns_go_by_name(predict, clean):
+    assert predict(text([*HEADER[3::-1], "extra"], [[*r[3::-1], 1] for r in records()])) == clean
+    assert predict(text().splitlines()[0]).splitlines() == clean.splitlines()[:1]
+    error = predict(text().replace("price", "prize"), fails=True)
+    assert "lacks the model's column 'price': did you mean 'prize'" in error
+
+
+def test_columns_keep_the_types_that_they_had_in_training(fit, predict):
+    rows = records(("007", "7", "x"))
+    assert fit(text(rows=rows))["mixed_columns"] == ["città"]
+    assert predict(text(rows=rows[:2])).splitlines() == predict(text(rows=rows)).splitlines()[:3]
+
+
+def test_decimals_follow_the_training_table_only_where_the_separator_does(fit, predict, clean):
+    one_row = "Zürich;1,250;2024-01-01;1\n"
+    assert "--decimal" in predict(one_row, fails=True)
+    fit(text(delimiter=";", number=german))
+    assert predict(one_row) == predict("Zürich,1.25,2024-01-01,1\n")
+
+
+def test_a_spreadsheet_error_in_a_numeric_target_is_no_class(fit):
+    facts = fit(with_line(9, "Bern,1,2024-01-01,#DIV/0!,no"), target="count")
+    assert (facts["classes"], facts["rows_without_target"]) == (list(range(9)), 1)
+
+
+@pytest.mark.parametrize(
+    ("header", "encoding"),
+    [
+        ("都市 価格 日付 個数 結果", "cp932"),
+        ("도시 가격 날짜 개수 결과", "cp949"),
+        *((f"a {name} c d e", "cp1252") for name in ("£", "€", "m²", "°C", "São", "Hämäläinen")),
+    ],
+)
+def test_names_survive_their_encoding(fit, header, encoding):
+    content = text(header.split(), records(header.split()[:3]))
     for stored in (content, content.encode(encoding)):
-        assert [
-            c["name"] for c in fit(stored, target=names.split()[-1])["columns"]
-        ] == names.split()
+        assert names(fit(stored, target=5)) == header.split()
 
 
 def test_a_name_is_no_pattern_and_a_folder_no_column(fit):
     write("a=1/t1.csv", text())
-    for content in (text(), (write("clean.csv", text()), parquet())[1]):
+    write("clean.csv", text())
+    for content in (text(), parquet()):
         facts = fit(content, name="a=1/t[1]*'.csv")
-        assert (facts["rows"], len(facts["columns"])) == (120, 5)
+        assert (facts["rows"], names(facts)) == (120, HEADER)
 
 
 def test_options_override_detection(fit):
-    content = text(
-        delimiter="~", missing="-999", number=lambda x: f"{x / 1e4:.3f}".replace("0.", "1,")
-    ).encode("cp850")
-    facts = fit(
-        content,
-        "--encoding",
-        "cp850",
-        "--separator",
-        "~",
-        "--decimal",
-        ",",
-        "--na",
-        "-999",
-        "--categorical",
-        "count",
-        "--ignore",
-        3,
-    )
-    uses = {c["name"]: (c["use"], c["note"]) for c in facts["columns"]}
-    assert (uses["price"], uses["day"], uses["count"][0]) == (
-        ("number", "7 missing"),
-        ("unused", "as asked"),
-        "category",
-    )
-    assert uses["città"] == ("category", "3 levels")
-    assert (
-        fit(
-            text(rows=records()[:1] * 2 + records()[1:9]),
-            "--no-header",
-            "--categorical",
-            2,
-            "--categorical",
-            3,
-            "--categorical",
-            4,
-            target=5,
-        )["rows"]
-        == 11
-    )
+    def ambiguous(x):
+        return f"{x / 1e4:.3f}".replace("0.", "1,")
+
+    content = text(delimiter="~", missing="-999,0", number=ambiguous).encode("cp850")
+    options = "--encoding cp850 --separator ~ --decimal , --na -999 --categorical count --ignore 3"
+    assert [tuple(column.values()) for column in fit(content, *options.split())["columns"]] == [
+        ("città", "category", "3 levels"),
+        ("price", "number", "7 missing"),
+        ("day", "unused", "as asked"),
+        ("count", "category", "9 levels"),
+        ("label", "target", ""),
+    ]
+    options = "--no-header --categorical 2 --categorical 3 --categorical 4"
+    assert fit(text(), *options.split(), target=5)["rows"] == 121
 
 
 def with_line(number, line):
@@ -242,18 +258,13 @@ def with_line(number, line):
         (with_line(50, "Bern,1,2024-01-01"), "line 50: it has 3 cells, but the header has 5"),
         (with_line(2, "Bern,1,2024-01-01,1,no,1"), "line 2: it has 6 cells"),
         (with_line(122, "Bern,1,2024-01-01,1,no,1,2,3"), "line 122: it has 8 cells"),
-        (
-            with_line(9, "Bern,12O,2024-01-01,1,no"),
-            "line 9: '12O' in column 'price' is not a number",
-        ),
-        (
-            with_line(9, "Bern,1,2024-02-30,1,no"),
-            "line 9: '2024-02-30' in column 'day' is not a date",
-        ),
-        (
-            text(rows=records("abc")).replace("no\n", '"no\n', 1),
-            "a quote opens and is never closed",
-        ),
+        (with_line(9, "Bern,12O,,1,no"), "line 9: '12O' in column 'price' is not a number"),
+        (with_line(9, "Bern,1,2024-02-30,1,no"), "line 9: '2024-02-30' in column 'day' is not a"),
+        (text(rows=records("abc")).replace("no\n", '"no\n', 1), "a quote opens and is never"),
+        (with_line(9, '"Bern,1,,1,no\nBern,2,,1,no\n"Basel,3,,1,no'), "line 9: a quote opens"),
+        ("#1,5,1,no\n" + text(None), "line 1: it has 4 cells, but the other rows have 5"),
+        (with_line(9, "Be\0rn,1,,1,no"), "line 9 has a NUL"),
+        (text(rows=records("abc"), delimiter=" "), "only one column; if it has more, give --sep"),
         (text(day=lambda day: day.strftime("%m/01/%Y")), "--date-order"),
         (text(delimiter=";", number=lambda x: f"{int(x) % 8000 + 1000:,}"), "--decimal"),
         (text().replace("label", "labels"), "did you mean 'labels'"),
@@ -280,12 +291,7 @@ def test_a_long_table_is_judged_whole_and_streamed_in_order(cli, fit, monkeypatc
         for i in range(12000)
     ]
     facts = fit("\n".join(["x,late,code,y", *lines]), "--max-epochs", 10, target="y")
-    assert [column["use"] for column in facts["columns"]] == [
-        "number",
-        "number",
-        "category",
-        "target",
-    ]
+    assert uses(facts) == ["number", "number", "category", "target"]
     predicted = np.float64(cli("predict", "model", "table.csv").split()[1:])
     assert np.corrcoef(predicted, np.arange(12000) % 50)[0, 1] > 0.99
 
@@ -304,11 +310,6 @@ def test_a_long_table_is_judged_whole_and_streamed_in_order(cli, fit, monkeypatc
 )
 def test_public_tables(cli, fit, file, target, rows, task, categories):
     facts = fit(shared_path(f"data/tables/{file}").read_bytes(), target=target)
-    uses = [column["use"] for column in facts["columns"]]
-    assert (facts["rows"], facts["task"], uses.count("category"), uses.count("unused")) == (
-        rows,
-        task,
-        categories,
-        0,
-    )
+    assert (facts["rows"], facts["task"]) == (rows, task)
+    assert (uses(facts).count("category"), uses(facts).count("unused")) == (categories, 0)
     assert len(cli("predict", "model", "table.csv").splitlines()) == rows + 1

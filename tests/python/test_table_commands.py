@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 from siluet.tabular import SNNRegressor, load
-from siluet.tabular._comparison import rank
+from siluet.tabular._comparison import Fold, rank
 from support import messy_table, run_python
 
 QUICK = "--hidden", "2x16", "--max-epochs", 20, "--n-networks", 1
@@ -31,7 +31,7 @@ def svg_text(content):
 
 
 def plot_in(page):
-    return svg_text(base64.b64decode(re.findall(r"base64,([^\"]+)", page)[0]))
+    return svg_text(base64.b64decode(re.findall(r'src="[^"]*base64,([^"]+)', page)[0]))
 
 
 def test_fit_says_what_it_did_and_predict_agrees_with_the_estimator(cli):
@@ -45,26 +45,21 @@ def test_fit_says_what_it_did_and_predict_agrees_with_the_estimator(cli):
     ):
         assert re.search(expected, out)
     cli("predict", "model", "table.csv", "-o", "out.csv")
-    np.testing.assert_allclose(
-        pd.read_csv("out.csv").prediction, load("model").predict(messy_table(400)[0])
-    )
+    expected = load("model").predict(messy_table(400)[0])
+    np.testing.assert_allclose(pd.read_csv("out.csv").prediction, expected)
     assert load("model").hidden_layer_sizes == (16, 16)
 
 
 def test_the_task_can_be_chosen_and_rows_without_a_target_are_counted(cli):
     facts = json.loads(cli(*FIT, "--target", "colour", "--json"))
-    assert (facts["rows"], facts["task"], facts["classes"]) == (
-        400,
-        "classification",
-        ["blue", "green", "red"],
-    )
+    assert (facts["rows"], facts["task"]) == (400, "classification")
+    assert facts["classes"] == ["blue", "green", "red"]
     assert facts["rows_without_target"] == messy_table(400)[0].colour.isna().sum()
     table = pd.read_csv(io.StringIO(cli("predict", "model", "table.csv")))
     assert len(table) == 400
     assert (table.iloc[:, 1:].idxmax(axis=1) == "probability_" + table.prediction).all()
-    assert "'colour' is not a number" in cli(
-        *FIT, "--target", "colour", "--task", "regression", fails=True
-    )
+    error = cli(*FIT, "--target", "colour", "--task", "regression", fails=True)
+    assert "'colour' is not a number" in error
     assert "too many to be classes" in cli(*FIT, "--target", "remark", fails=True)
 
 
@@ -73,9 +68,8 @@ def test_predict_takes_a_model_from_python(cli):
     model = SNNRegressor(4, max_epochs=1).fit(x, x)
     model.save("model")
     np.savetxt("x.csv", x, delimiter=",")
-    np.testing.assert_allclose(
-        pd.read_csv(io.StringIO(cli("predict", "model", "x.csv"))), model.predict(x)
-    )
+    predicted = pd.read_csv(io.StringIO(cli("predict", "model", "x.csv")))
+    np.testing.assert_allclose(predicted, model.predict(x))
 
 
 def test_no_command_overwrites_its_input(cli):
@@ -111,9 +105,8 @@ def test_a_stopped_run_leaves_the_old_output(cli, monkeypatch, failure, message)
 def test_names_and_labels_stay_text(cli):
     name, labels = "<b>結果 [red]$x^$\x1b[2J", ["=1+1", "-5", "@a\x1b[2J"]
     pd.DataFrame({"x": np.arange(90) % 3, name: labels * 30}).to_csv("table.csv", index=False)
-    printed = cli(*FIT, "--target", 2) + cli(
-        *COMPARE, "--target", 2, "--activations", "selu,relu", "--n-jobs", 1, "--report", "page"
-    )
+    options = "--target", 2, "--activations", "selu,relu", "--n-jobs", 1, "--report", "page"
+    printed = cli(*FIT, "--target", 2) + cli(*COMPARE, *options)
     assert printed.count(r"<b>結果 [red]$x^$\x1b[2J") == 3
     page = Path("page").read_text()
     assert "<b>" not in page
@@ -129,41 +122,50 @@ def test_compare_tells_a_real_difference_and_gives_the_same_on_a_dask_cluster(cl
     command = *COMPARE, "--bins", 0, "--json", "--activations", "identity", "ReLU+LayerNorm", "gelu"
     local = json.loads(cli(*command))
     assert (local["ranking"][-1]["name"], local["ranking"][-1]["verdict"]) == ("identity", "worse")
-    options = {
-        "host": "127.0.0.1",
-        "protocol": "tcp",
-        "dashboard_address": None,
-        "processes": False,
-    }
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
+    options["processes"] = False
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
         assert json.loads(cli(*command, "--dask", cluster.scheduler_address)) == local
         assert sum(worker.state.executed_count for worker in cluster.workers.values()) > 0
 
 
 def test_candidates_that_differ_by_chance_are_rarely_told_apart():
-    def comparison(scores):
-        return rank(
-            {str(i): [({"auc": s}, 1.0) for s in row] for i, row in enumerate(scores)}, "auc"
-        )
+    def conclusion(scores):
+        results = {str(i): [Fold({"auc": s}, 1.0) for s in row] for i, row in enumerate(scores)}
+        return rank(results, "auc").conclusion
 
     trials = np.random.default_rng(0).normal(size=(200, 6, 5))
-    assert (
-        np.mean(
-            ["every difference is within noise" not in comparison(t).conclusion for t in trials]
-        )
-        <= 0.05
-    )
-    assert comparison(trials[0] + [[0], [0], [20], [0], [0], [0]]).conclusion.startswith(
-        "2 is better than all"
-    )
+    false_alarms = ["every difference is within noise" not in conclusion(t) for t in trials]
+    assert np.mean(false_alarms) <= 0.05
+    trials[0, 2] += 20
+    assert conclusion(trials[0]).startswith("2 is better than all")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ((*FIT, "--target", "y", "--hidden", 10**9), "from 1 to 65536"),
+        ((*FIT, "--target", "y", "--hidden", f"{10**9}x8"), "layers"),
+        ((*FIT, "--target", "y", "--class-weight", "balanced"), "needs classes"),
+        ((*COMPARE, "--folds", 10**9), "the number of folds"),
+        (("diagnose", "--hidden", 8, "--depth", 2), "either --hidden"),
+        (("plot", "silu", "--range", 0, 1e308), "must rise"),
+    ],
+)
+def test_absurd_options_are_refused(cli, command, cause):
+    assert cause in cli(*command, fails=True)
+
+
+def test_a_report_may_be_a_picture(cli):
+    cli("diagnose", "--depth", 2, "--report", "signal.png")
+    assert Path("signal.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_diagnose(cli):
     assert "healthy" in cli("diagnose")
     assert "use AlphaDropout" in cli("diagnose", "--dropout", 0.1, "--dropout-kind", "plain")
-    facts = json.loads(
-        cli("diagnose", "--depth", 20, "--init-gain", 1e5, "--json", "--report", "page")
-    )
+    exploding = "--depth", 20, "--init-gain", 1e5
+    facts = json.loads(cli("diagnose", *exploding, "--json", "--report", "page"))
     assert (len(facts["layers"]), facts["layers"][-1]["variance"]) == (21, None)
     assert "Dead units" in plot_in(Path("page").read_text())
     cli(*FIT, "--target", "y")
@@ -173,7 +175,7 @@ def test_diagnose(cli):
 
 
 def test_plot_marks_the_minima(cli):
-    cli("plot", "silu", "gelu-tanh", "selu", "relu", "-o", "curves.svg")
+    cli("plot", "silu", "gelu-tanh", "selu", "relu", "-o", "curves.svg", "--range", -1000, 1000)
     legend = svg_text(Path("curves.svg").read_text())
     assert "silu, minimum −0.2785 at −1.28" in legend
     assert legend.count("minimum") == 2
@@ -190,7 +192,5 @@ assert not {"pandas", "sklearn", "duckdb", "rich", "matplotlib", "scipy"} & set(
 sys.modules["duckdb"] = None
 main(["fit", "t", "--target", "1", "-o", "m"])
 """
-    assert (
-        run_python("-c", script).stderr
-        == "siluet: error: siluet fit needs duckdb: pip install 'siluet[cli]'\n"
-    )
+    error = run_python("-c", script).stderr
+    assert error == "siluet: error: siluet fit needs duckdb: pip install 'siluet[cli]'\n"

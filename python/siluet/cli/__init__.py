@@ -43,9 +43,7 @@ def _fail(message: str, status: int = 1) -> int:
     return status
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="siluet", description=siluet.__doc__)
     parser.add_argument("--version", action="version", version=f"siluet {siluet.__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -54,11 +52,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.set_defaults(run=module.run)
         if hasattr(module, "add_arguments"):
             module.add_arguments(command)
+    return parser
 
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if argv is None else argv
-    arguments = parser.parse_args([_shield_negative_number(word) for word in words])
+    arguments = _parser().parse_args([*map(_shield_negative_number, words)])
     try:
         arguments.run(arguments)
+        sys.stdout.flush()  # here, a full disk or a closed pipe can still be answered
     except KeyboardInterrupt:
         return _fail("interrupted", 130)
     except BrokenPipeError:  # the reader has had enough
@@ -66,6 +70,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except MemoryError:
         return _fail("error: out of memory")
-    except (ImportError, OSError, RuntimeError, TypeError, ValueError) as error:
+    except (ImportError, OSError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         return _fail(f"error: {error}")
     return 0

@@ -14,11 +14,10 @@ from siluet.cli.outputs import check_output
 
 def add_arguments(parser: ArgumentParser) -> None:
     Choice.add_arguments(parser)
-    parser.add_argument("input", type=Path, metavar="IN.npy")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="OUT.npy")
-    parser.add_argument(
-        "--grad", type=Path, metavar="GRAD.npy", help="write this gradient times the derivative"
-    )
+    add = parser.add_argument
+    add("input", type=Path, metavar="IN.npy")
+    add("-o", "--output", type=Path, required=True, metavar="OUT.npy")
+    add("--grad", type=Path, metavar="GRAD.npy", help="write this gradient times the derivative")
 
 
 def _read(path: Path) -> Any:
@@ -28,9 +27,8 @@ def _read(path: Path) -> Any:
     try:
         return np.lib.format.open_memmap(path, mode="r")
     except (OverflowError, SyntaxError, TokenError, ValueError) as error:
-        raise ValueError(
-            f"{path} is truncated, or is not a .npy file of numbers: {error}"
-        ) from None
+        problem = "is truncated, or is not a .npy file of numbers"
+        raise ValueError(f"{path} {problem}: {error}") from None
 
 
 def run(arguments: Namespace) -> None:

@@ -22,9 +22,8 @@ def flag(option: str) -> str:
 def activation_name(text: str) -> str:
     name = text.lower().replace("-", "_")
     if name not in ACTIVATIONS:
-        raise ArgumentTypeError(
-            f"unknown activation {text!r}; choose from {', '.join(ACTIVATIONS)}"
-        )
+        names = ", ".join(ACTIVATIONS)
+        raise ArgumentTypeError(f"unknown activation {text!r}; choose from {names}")
     return name
 
 
@@ -35,11 +34,10 @@ class Choice:
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument(
-            "activation", type=activation_name, metavar="ACTIVATION", help=", ".join(FUNCTIONS)
-        )
+        add = parser.add_argument
+        add("activation", type=activation_name, metavar="ACTIVATION", help=", ".join(FUNCTIONS))
         for option, (name, default) in _OPTIONS.items():
-            parser.add_argument(flag(option), type=type(default), help=f"for {name} ({default})")
+            add(flag(option), type=type(default), help=f"for {name} ({default})")
 
     @classmethod
     def from_arguments(cls, arguments: Namespace) -> "Choice":

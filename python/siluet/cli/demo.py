@@ -10,9 +10,8 @@ import numpy as np
 import siluet
 from siluet._extras import require
 from siluet.cli.choice import Choice
-from siluet.cli.compare import cells_of
 from siluet.cli.evaluate import print_values
-from siluet.cli.text import print_table
+from siluet.cli.text import print_columns
 
 Function = Callable[[Any], Any]
 
@@ -54,16 +53,7 @@ def _worst_ulp(computed: Any, exact: Any) -> str:
     return f"{np.max(np.abs(computed - exact) / np.spacing(np.abs(exact).astype(np.float32))):,.1f}"
 
 
-def run(_arguments: Namespace) -> None:
-    print("SiLU and its gradient:\n")
-    print_values(Choice("silu"), [-4, -1.28, 0, 1, 4])
-
-    require("tabular", "the rest of the demo")
-    from sklearn.datasets import load_digits
-
-    from siluet.tabular import SNNClassifier, compare
-
-    pixels, digits = load_digits(return_X_y=True)
+def _race_numpy(pixels: Any) -> None:
     x = _through_a_layer(pixels)
     print(f"\n{len(x)} handwritten digits through a layer of {_UNITS} units, in float32", end=" ")
     print(f"({siluet.get_target()}, threads: {siluet.get_num_threads()}):\n")
@@ -75,14 +65,29 @@ def run(_arguments: Namespace) -> None:
         exact = pair[1](points.astype(np.longdouble))
         errors = [_worst_ulp(function(points), exact) for function in pair]
         rows.append([name, f"{ours:.0f}", f"{plain:.0f}", f"{plain / ours:.1f}x", *errors])
-    print_table(rows)
+    print_columns(rows)
     print("\nULP: the worst error in units of the last place, against extended precision.")
+
+
+def _compare_activations(pixels: Any, digits: Any) -> None:
+    from siluet.tabular import SNNClassifier, compare
 
     print("\nWhich activation reads these digits best, in 4 layers of 32 units?\n", flush=True)
     estimator = SNNClassifier((32,) * 4, bins=0, max_epochs=20, random_state=0)
     comparison = compare(estimator, pixels, digits, ["selu", "silu", "relu", "sigmoid"])
-    header, cells = cells_of(comparison)
-    print_table([header, *cells])
-    print(
-        f"\n{comparison.conclusion}\nFor a table of your own: siluet compare TABLE --target COLUMN"
-    )
+    header, rows = comparison.cells()
+    print_columns([header, *rows])
+    print(f"\n{comparison.conclusion}")
+    print("For a table of your own: siluet compare TABLE --target COLUMN")
+
+
+def run(_arguments: Namespace) -> None:
+    print("SiLU and its gradient:\n")
+    print_values(Choice("silu"), [-4, -1.28, 0, 1, 4])
+
+    require("tabular", "the rest of the demo")
+    from sklearn.datasets import load_digits
+
+    pixels, digits = load_digits(return_X_y=True)
+    _race_numpy(pixels)
+    _compare_activations(pixels, digits)

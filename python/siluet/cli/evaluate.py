@@ -4,7 +4,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
 from siluet.cli.choice import Choice
-from siluet.cli.text import print_table
+from siluet.cli.text import print_columns
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,7 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def print_values(choice: Choice, x: Sequence[float]) -> None:
     rows = zip(x, choice.forward(x), choice.backward(1.0, x), strict=True)
     cells = [(f"{at:.12g}", f"{value:.4f}", f"{slope:.4f}") for at, value, slope in rows]
-    print_table([("x", choice.name, "gradient"), *cells])
+    print_columns([("x", choice.name, "gradient"), *cells])
 
 
 def run(arguments: Namespace) -> None:

@@ -1,8 +1,18 @@
-"""Checks an output before the work that would fill it."""
+"""The options that ask for an output, and its check before the work that would fill it."""
 
+from argparse import ArgumentParser
 from pathlib import Path
 
 from siluet._files import check_writable
+
+
+def add_json_argument(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON and nothing else")
+
+
+def add_report_argument(parser: ArgumentParser) -> None:
+    text = "write an HTML page with plots; to a .png or .svg file, the plots alone"
+    parser.add_argument("--report", "--html", "-o", type=Path, metavar="OUT.html", help=text)
 
 
 def check_output(output: Path | None, *inputs: Path | None) -> None:

@@ -12,27 +12,58 @@ from siluet.cli import settings
 from siluet.cli.choice import flag
 from siluet.cli.reading.options import ReadOptions
 from siluet.cli.reading.table import Table
+from siluet.cli.text import listed, quoted
 from siluet.tabular import SNNClassifier, SNNRegressor
 
 _MOST_NUMERIC_CLASSES = 20
 _MOST_CELLS = 1 << 31
+_WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,17})([.,]00?)?")
 
 
-def _is_classes(y: Any) -> bool:
-    distinct = np.unique(y)
-    is_few = len(distinct) <= min(_MOST_NUMERIC_CLASSES, len(y) / 3)
-    return len(distinct) <= 2 or (is_few and bool((distinct % 1 == 0).all()))
+def _check_size(table: Table) -> None:
+    cells = table.rows * len(table.names)
+    if table.rows == 0:
+        raise ValueError(f"{table.path} has no data rows")
+    if len(table.names) == 1:
+        raise ValueError(f"{table.path} has only one column; if it has more, give --separator")
+    if cells > _MOST_CELLS:
+        raise ValueError(f"{table.path} has {cells} cells, but the limit is {_MOST_CELLS}")
 
 
-def as_labels(texts: Any) -> Any:
+def _task_of(numbers: pd.Series) -> str:
+    distinct = numbers.unique()
+    is_few = len(distinct) <= min(_MOST_NUMERIC_CLASSES, len(numbers) / 3)
+    is_whole = np.array_equal(distinct, distinct.round())
+    is_classes = np.isfinite(distinct).all() and (len(distinct) <= 2 or (is_few and is_whole))
+    return "classification" if is_classes else "regression"
+
+
+def _as_labels(texts: pd.Series) -> Any:
     """Whole numbers where all are written as such, so that 1 and 1.0 are one class."""
     places, distinct = pd.factorize(texts)
-    wholes = [re.fullmatch(r"(0|-?[1-9]\d{0,17})([.,]00?)?", text) for text in distinct]
-    return (
-        np.array([int(match[1]) for match in wholes if match], np.int64)[places]
-        if all(wholes)
-        else np.asarray(texts, object)
-    )
+    wholes = [int(match[1]) for text in distinct if (match := _WHOLE_NUMBER.fullmatch(text))]
+    if len(wholes) == len(distinct):
+        return np.array(wholes, np.int64)[places]
+    return texts.to_numpy(object)
+
+
+def _checked_target(table: Table, column: pd.Series, task: str) -> Any:
+    target = f"the target {quoted(table.names[column.name])}"
+    if column.empty:
+        raise ValueError(f"{target} is missing in every row")
+    if task == "regression":
+        if np.isinf(column).any():
+            raise ValueError(f"{table.place(column.abs().idxmax())}: {target} is infinite")
+        return column.to_numpy()
+    labels = _as_labels(column)
+    classes, rows = len(pd.unique(labels)), len(labels)
+    if classes > max(rows / 2, _MOST_NUMERIC_CLASSES):
+        raise ValueError(f"{target} has {classes} values in {rows} rows: too many to be classes")
+    return labels
+
+
+def _has_repeats(values: pd.Series) -> bool:
+    return bool(values.nunique() <= values.count() / 2)
 
 
 @dataclass(frozen=True)
@@ -42,103 +73,73 @@ class Problem:
     task: str
     x: pd.DataFrame
     y: Any
+    mixed: list[str]  # columns taken for text, although they have numbers
 
     @classmethod
     def read(cls, arguments: Namespace) -> "Problem":
-        table = Table(arguments.table, ReadOptions.from_arguments(arguments), [arguments.target])
-        target, width = table.column(arguments.target), len(table.names)
-        name = table.names[target]
-        if table.rows == 0 or width < 2:
-            raise ValueError(
-                f"{table.path} has {'no data rows' if table.rows == 0 else 'only the target column'}"
-            )
-        if table.rows * width > _MOST_CELLS:
-            raise ValueError(
-                f"{table.path} has {table.rows * width} cells, but the limit is {_MOST_CELLS}"
-            )
+        options = ReadOptions.from_arguments(arguments)
+        table = Table(arguments.table, options, names=[arguments.target])
+        _check_size(table)
+        target = table.column(arguments.target)
+        declared = {*map(table.column, arguments.categorical)}
+        ignored = {*map(table.column, arguments.ignore)}
+        kinds = {i: "category" if i in declared else s.kind for i, s in enumerate(table.samples)}
+        inputs = {i: kind for i, kind in kinds.items() if i != target and i not in ignored}
+        if not inputs:
+            raise ValueError("every column but the target is ignored")
 
-        declared = {table.column(column) for column in arguments.categorical}
-        ignored = {table.column(column) for column in arguments.ignore} - {target}
-        kinds = {
-            i: "category" if i in declared else table.kind(i)
-            for i in range(width)
-            if i not in ignored
-        }
-        task = arguments.task
+        task, has_target = arguments.task, slice(None)
         if task is None and kinds[target] == "number":
-            values = pd.concat(table.chunks({target: "number"}))[target].dropna()
-            task = (
-                "classification"
-                if np.isfinite(values).all() and _is_classes(values)
-                else "regression"
-            )
+            numbers = pd.concat(table.chunks({target: "number"}))[target]
+            # Read as text, "-" or #DIV/0! would become a class.
+            task, has_target = _task_of(numbers.dropna()), numbers.notna()
         task = task or "classification"
-        kinds[target] = "number" if task == "regression" else "category"
+        target_kind = "number" if task == "regression" else "category"
+        frame = pd.concat(table.chunks(inputs | {target: target_kind}))
+        frame = frame.loc[has_target].dropna(subset=[target])
+        y = _checked_target(table, frame.pop(target), task)
 
-        frame = pd.concat(table.chunks(kinds)).dropna(subset=[target])
-        if frame.empty:
-            raise ValueError(f"the target {name!r:.40} is missing in every row")
-        y = frame.pop(target).to_numpy()
-        if task == "classification":
-            y = as_labels(y)
-            if (classes := len(pd.unique(y))) > max(len(y) / 2, _MOST_NUMERIC_CLASSES):
-                raise ValueError(
-                    f"the target {name!r:.40} has {classes} different values in {len(y)} rows: too many to be classes"
-                )
-        elif np.isinf(y).any():
-            raise ValueError(
-                f"{table.path}, line {frame.index[np.isinf(y)][0]}: the target {name!r:.40} is infinite"
-            )
-        for i, kind in kinds.items():
-            # Left as text, a column is judged by the estimator, which may find it an identifier.
-            if (
-                kind == "category"
-                and i != target
-                and (i in declared or not _is_mostly_distinct(frame[i]))
-            ):
-                frame[i] = frame[i].astype("category")
-        return cls(table, target, task, frame.rename(columns=dict(enumerate(table.names))), y)
+        texts = [i for i, kind in inputs.items() if kind == "category"]
+        # A column left as text is judged by the estimator, which may find it an identifier.
+        categories = {i: "category" for i in texts if i in declared or _has_repeats(frame[i])}
+        x = frame.astype(categories).rename(columns=dict(enumerate(table.names)))
+        mixed = [table.names[i] for i in texts if i not in declared and table.samples[i].numbers]
+        return cls(table, target, task, x, y, mixed)
+
+    @property
+    def target_name(self) -> str:
+        return self.table.names[self.target]
+
+    @property
+    def rows_without_target(self) -> int:
+        return self.table.rows - len(self.y)
 
     def estimator(self, arguments: Namespace) -> SNNClassifier | SNNRegressor:
         given = settings.given(arguments)
         if self.task == "classification":
             return SNNClassifier(**given)
-        for name in given.keys() - SNNRegressor().get_params():
-            raise ValueError(f"{flag(name)} needs classes, but the task is regression")
+        if for_classes := given.keys() - SNNRegressor().get_params():
+            raise ValueError(f"{flag(min(for_classes))} needs classes, but the task is regression")
         return SNNRegressor(**given)
 
     def facts(self) -> dict[str, Any]:
         return {
             "rows": self.table.rows,
-            "rows_without_target": self.table.rows - len(self.y),
+            "rows_without_target": self.rows_without_target,
             "task": self.task,
-            "target": self.table.names[self.target],
+            "target": self.target_name,
+            "mixed_columns": self.mixed,
             "file": self.table.facts,
         }
 
     def summary(self) -> list[str]:
-        file, table = self.table.facts, self.table
-        how = ["Parquet"]
-        if file["format"] == "text":
-            how = [
-                file["encoding"],
-                f"separated by {file['separator']!r}",
-                "a header" if table.has_header else "no header",
-            ]
-        how += ["decimal commas"] * (file.get("decimal") == ",")
-        how += [f"dates as {file['date_order']}"] if "date_order" in file else []
-        lines = [
-            f"Read {table.rows:,} rows and {len(table.names)} columns from {table.path} ({', '.join(how)})."
-        ]
-        if titles := file.get("title_lines"):
-            lines.append(f"Took line {', '.join(map(str, titles))} for a title.")
-        if left_out := table.rows - len(self.y):
-            lines.append(
-                f"Left out {left_out:,} {'row' if left_out == 1 else 'rows'} whose target is missing."
-            )
-        classes = f", {len(pd.unique(self.y))} classes" if self.task == "classification" else ""
-        return [*lines, f"Target: {table.names[self.target]} ({self.task}{classes})."]
-
-
-def _is_mostly_distinct(values: pd.Series) -> bool:
-    return bool(values.nunique() > values.count() / 2)
+        lines = [self.table.description(), *self.table.omissions()]
+        if rows := self.rows_without_target:
+            lines.append(f"Left out {rows:,} row{'s' * (rows > 1)} whose target is missing.")
+        if self.mixed:
+            names = listed([*map(quoted, self.mixed)])
+            lines.append(f"Took {names} for text, though some values are numbers; see --na.")
+        task = self.task
+        if task == "classification":
+            task += f", {len(pd.unique(self.y))} classes"
+        return [*lines, f"Target: {self.target_name} ({task})."]

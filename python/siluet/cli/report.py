@@ -1,31 +1,37 @@
 """A self-contained page: findings, a plot, a table and notes."""
 
 import base64
-from collections.abc import Sequence
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
+from matplotlib.figure import Figure
 
 from siluet._files import replacing
-from siluet.cli.figures import render
+from siluet.cli import figures
 from siluet.cli.text import printable
 
 
-def write(
-    path: Path,
-    title: str,
-    findings: Sequence[str],
-    figure: Any,
-    table: Any,
-    notes: Sequence[str] = (),
-) -> None:
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("siluet.cli", "."), autoescape=True, finalize=printable
-    )
-    plot = base64.b64encode(render(figure, "svg")).decode()
-    page = pages.get_template("report.html").render(
-        title=title, findings=findings, plot=plot, table=table, notes=notes
-    )
+class Page(NamedTuple):
+    title: str
+    findings: list[str]
+    table: tuple[list[str], list[list[str]]]  # the header and the rows
+    words: int  # how many of the first columns hold words, not numbers
+    notes: list[str]
+
+
+def _data_url(figure: Figure) -> str:
+    return f"data:image/svg+xml;base64,{base64.b64encode(figures.render(figure, 'svg')).decode()}"
+
+
+def write(path: Path, page: Page, draw: Callable[[figures.Shape], Figure]) -> None:
+    if figures.is_image(path):
+        figures.save(draw(figures.WIDE), path)
+        return
+    loader = jinja2.PackageLoader("siluet.cli", ".")
+    templates = jinja2.Environment(loader=loader, autoescape=True, finalize=printable)
+    wide, narrow = _data_url(draw(figures.WIDE)), _data_url(draw(figures.NARROW))
+    html = templates.get_template("report.html").render(page=page, wide=wide, narrow=narrow)
     with replacing(path) as file:
-        file.write(page.encode())
+        file.write(html.encode())

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,82 +10,86 @@ import pandas as pd
 from siluet.cli.problem import Problem
 from siluet.cli.reading.options import ReadOptions
 from siluet.cli.reading.table import Table
+from siluet.cli.text import quoted
 from siluet.tabular import load
-from siluet.tabular._columns import unnamed
+from siluet.tabular._columns import Category, unnamed
+
+
+class TrainingTable(NamedTuple):
+    """What a later table is matched with. It is kept in the model's notes."""
+
+    names: list[str]
+    target: int | None
+    has_header: bool
+    spellings: dict[str, str | None]
 
 
 def notes_of(problem: Problem) -> dict[str, Any]:
-    """What a later table is matched with."""
     table = problem.table
-    return {
-        "table": {
-            "names": table.names,
-            "target": problem.target,
-            "has_header": table.has_header,
-            "spellings": table.spellings,
-        }
-    }
+    training = TrainingTable(table.names, problem.target, table.has_header, table.habits)
+    return {"table": training._asdict()}
+
+
+def _places_by_position(table: Table, training: TrainingTable) -> dict[str, int]:
+    without_target = [name for i, name in enumerate(training.names) if i != training.target]
+    for names in (training.names, without_target):
+        if len(names) == len(table.names):
+            return {name: i for i, name in enumerate(names)}
+    needed = str(len(without_target))
+    if training.target is not None:
+        needed += f" or, with the target, {len(training.names)}"
+    raise ValueError(
+        f"{table.path} has {len(table.names)} columns; "
+        f"matched by position, the model needs {needed}"
+    )
+
+
+def _places(table: Table, training: TrainingTable, names: list[str]) -> dict[str, int]:
+    if not (table.has_header and training.has_header):
+        places = _places_by_position(table, training)
+    else:
+        places = {name: i for name in names if (i := table.find(name)) is not None}
+    if absent := [name for name in names if name not in places]:
+        more = f", and {len(absent) - 1} more" if len(absent) > 1 else ""
+        lacking = f"lacks the model's column {quoted(absent[0])}{more}"
+        raise ValueError(f"{table.path} {lacking}: {table.hint(absent[0])}")
+    return {name: places[name] for name in names}
 
 
 class Application:
+    """A model, applied to a table."""
+
     def __init__(self, arguments: Namespace) -> None:
-        self.model = load(arguments.model)
-        self._is_named = hasattr(self.model, "feature_names_in_")
-        self._inputs = list(
-            self.model.feature_names_in_
-            if self._is_named
-            else map(unnamed, range(self.model.n_features_in_))
-        )
-        trained = self.model.notes_.get("table") or {
-            "names": self._inputs,
-            "target": None,
-            "has_header": self._is_named,
-            "spellings": {},
-        }
-        used = {
-            name: column.kind
-            for name, column in zip(self._inputs, self.model.columns_, strict=True)
-            if column.kind != "unused"
-        }
+        self.model = model = load(arguments.model)
+        self._is_named = hasattr(model, "feature_names_in_")
+        numbered = map(unnamed, range(model.n_features_in_))
+        self._inputs = list(getattr(model, "feature_names_in_", numbered))
+        training = self._training_table()
+
+        columns = dict(zip(self._inputs, model.columns_, strict=True))
+        categories = [column for column in columns.values() if isinstance(column, Category)]
         self.table = Table(
             arguments.table,
             ReadOptions.from_arguments(arguments),
-            trained["names"],
-            trained["spellings"],
+            names=training.names,
+            levels=[level for column in categories for level in column.levels],
+            habits=training.spellings,
         )
-        places = (
-            self._by_name(trained)
-            if self.table.has_header and trained["has_header"]
-            else self._by_position(trained)
-        )
-        if absent := [name for name in used if name not in places]:
-            more = f", and {len(absent) - 1} more" if len(absent) > 1 else ""
-            raise ValueError(
-                f"{self.table.path} lacks the model's column {absent[0]!r:.40}{more}: {self.table.hint(absent[0])}"
-            )
-        self._places = {name: places[name] for name in used}
-        self._kinds = {places[name]: kind for name, kind in used.items()}
+        used = [name for name, column in columns.items() if column.kind != "unused"]
+        self._places = _places(self.table, training, used)
+        self._kinds = {place: columns[name].kind for name, place in self._places.items()}
 
-    def _by_name(self, trained: dict[str, Any]) -> dict[str, int]:
-        return {name: i for name in trained["names"] if (i := self.table.find(name)) is not None}
-
-    def _by_position(self, trained: dict[str, Any]) -> dict[str, int]:
-        names, width = trained["names"], len(self.table.names)
-        without_target = [name for i, name in enumerate(names) if i != trained["target"]]
-        for order in (names, without_target):
-            if len(order) == width:
-                return {name: i for i, name in enumerate(order)}
-        counts = " or, with the target, ".join(map(str, sorted({len(without_target), len(names)})))
-        raise ValueError(
-            f"{self.table.path} has {width} columns; matched by position, the model needs {counts}"
-        )
+    def _training_table(self) -> TrainingTable:
+        notes = self.model.notes_.get("table")
+        if isinstance(notes, dict) and notes.keys() == set(TrainingTable._fields):
+            return TrainingTable(**notes)
+        return TrainingTable(self._inputs, None, self._is_named, {})  # it was saved from Python
 
     def inputs(self) -> Iterator[pd.DataFrame]:
         """The table's rows as the model takes them, a chunk at a time."""
         for chunk in self.table.chunks(self._kinds):
-            columns = {
-                name: chunk[self._places[name]] if name in self._places else np.nan
-                for name in self._inputs
-            }
-            frame = pd.DataFrame(columns, chunk.index)
-            yield frame if self._is_named else frame.set_axis(range(frame.shape[1]), axis=1)
+            used = {name: chunk[place] for name, place in self._places.items()}
+            frame = pd.DataFrame(dict.fromkeys(self._inputs, np.nan) | used, chunk.index)
+            if not self._is_named:
+                frame.columns = range(len(self._inputs))
+            yield frame

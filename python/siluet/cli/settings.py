@@ -19,46 +19,49 @@ def _sizes(text: str) -> tuple[int, ...]:
     return sizes * repeats
 
 
-_OPTIONS: dict[str, dict[str, Any]] = {
+def _number(kind: type, metavar: str, text: str) -> dict[str, Any]:
+    return {"type": kind, "metavar": metavar, "help": text}
+
+
+_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "hidden_layer_sizes": {"type": _sizes, "metavar": "SIZES", "help": "such as 256,128 or 8x256"},
-    "activation": {"type": activation_name, "metavar": "NAME"},
-    "normalization": {"choices": ["none", "batch", "layer"]},
-    "dropout": {"type": float, "metavar": "P"},
-    "dropout_kind": {"choices": ["auto", "plain", "alpha"]},
-    "init_gain": {"type": float, "metavar": "GAIN", "help": "weights have variance GAIN² / fan_in"},
-    "bins": {"type": int, "metavar": "N", "help": "pieces in each number's embedding; 0 for none"},
-    "n_networks": {"type": int, "metavar": "N", "help": "whose predictions are averaged"},
-    "batch_size": {"type": int, "metavar": "N"},
-    "max_epochs": {"type": int, "metavar": "N"},
-    "learning_rate": {"type": float, "metavar": "RATE"},
-    "schedule": {"choices": ["cosine", "constant"]},
-    "weight_decay": {"type": float, "metavar": "DECAY"},
-    "input_scaling": {
-        "type": float,
-        "metavar": "FACTOR",
-        "help": "the inputs' scales' relative rate",
-    },
-    "averaging": {"type": float, "metavar": "SHARE", "help": "of the latest steps, in the weights"},
-    "early_stopping": {"action": BooleanOptionalAction},
-    "validation_fraction": {"type": float, "metavar": "SHARE"},
-    "patience": {"type": int, "metavar": "EPOCHS"},
-    "label_smoothing": {"type": float, "metavar": "SHARE"},
-    "class_weight": {"choices": ["balanced"]},
-    "n_jobs": {"type": int, "metavar": "N", "help": "cores to use (all)"},
-    "random_state": {"type": int, "metavar": "SEED", "default": 0},
+    "activation": {"type": activation_name, "metavar": "NAME", "help": "such as selu or gelu"},
+    "normalization": {"choices": ["none", "batch", "layer"], "help": "in each hidden layer"},
+    "dropout": _number(float, "SHARE", "of the units, dropped in each step"),
+    "dropout_kind": {"choices": ["auto", "plain", "alpha"], "help": "auto is alpha for SELU"},
+    "init_gain": _number(float, "GAIN", "weights have variance GAIN² / fan_in"),
+}
+_OPTIONS: dict[str, dict[str, Any]] = {
+    **_ARCHITECTURE,
+    "bins": _number(int, "N", "pieces in each number's embedding; 0 for none"),
+    "n_networks": _number(int, "N", "whose predictions are averaged"),
+    "batch_size": _number(int, "N", "rows in each step"),
+    "max_epochs": _number(int, "N", "passes over the table, at most"),
+    "learning_rate": _number(float, "RATE", "by default, to suit the width and the depth"),
+    "schedule": {"choices": ["cosine", "constant"], "help": "of the learning rate"},
+    "weight_decay": _number(float, "DECAY", "by default, to suit the rate and the table's size"),
+    "input_scaling": _number(float, "FACTOR", "how much faster the inputs' scales are learned"),
+    "averaging": _number(float, "SHARE", "of the latest steps, averaged in the weights"),
+    "early_stopping": {"action": BooleanOptionalAction, "help": "once validation stops improving"},
+    "validation_fraction": _number(float, "SHARE", "of the rows, held out"),
+    "patience": _number(int, "EPOCHS", "without improvement, before stopping"),
+    "label_smoothing": _number(float, "SHARE", "of each label, spread over the classes"),
+    "class_weight": {"choices": ["balanced"], "help": "make rare classes count as much"},
+    "n_jobs": _number(int, "N", "cores to use (all)"),
+    "random_state": _number(int, "SEED", "the same seed gives the same result (0)"),
 }
 _ALIASES = {"hidden_layer_sizes": ["--hidden"], "n_jobs": ["--threads"], "random_state": ["--seed"]}
 
 ALL = tuple(_OPTIONS)
-ARCHITECTURE = ALL[:6]
+ARCHITECTURE = tuple(_ARCHITECTURE)
 
 
 def add_arguments(parser: ArgumentParser, names: Collection[str]) -> None:
     group = parser.add_argument_group("the network")
     for name in names:
-        group.add_argument(
-            flag(name), *_ALIASES.get(name, []), **{"default": SUPPRESS} | _OPTIONS[name]
-        )
+        flags = flag(name), *_ALIASES.get(name, [])
+        group.add_argument(*flags, default=SUPPRESS, **_OPTIONS[name])
+    parser.set_defaults(random_state=0)
 
 
 def given(arguments: Namespace) -> dict[str, Any]:

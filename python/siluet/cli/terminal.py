@@ -14,22 +14,29 @@ from rich.text import Text
 
 from siluet.cli.text import printable
 
-
-def print_text(text: str, *, stderr: bool = False) -> None:
-    Console(stderr=stderr, soft_wrap=True).print(Text(printable(text)))
+_PIPE_WIDTH = 200
 
 
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for title in header:
-        table.add_column(Text(title), overflow="fold")
+def print_lines(*lines: str) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], *, words: int) -> None:
+    """The first columns hold `words`, and the others numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for i, title in enumerate(header):
+        table.add_column(Text(title), justify="left" if i < words else "right", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console()
-    console.print(table) if console.is_terminal else Console(width=200).print(table)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH
+    console.print("", table, "")
 
 
 def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -46,10 +53,11 @@ def progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on standard error, set by a description, the work done and the work in all."""
     console = Console(stderr=True)
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda text, done, total: bar.update(
-            task, description=text, completed=done, total=total
-        )
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("Reading", total=None)
+
+    def show(description: str, done: int, total: int) -> None:
+        bar.update(task, description=description, completed=done, total=total)
+
+    with bar:
+        yield show

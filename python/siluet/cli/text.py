@@ -1,17 +1,32 @@
+"""Plain text for messages and tables, without any library."""
+
 import re
 from collections.abc import Sequence
+
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MOST_LISTED = 8
 
 
 def printable(text: str) -> str:
     """With the characters that steer a terminal, or reorder its text, spelled out."""
-    return re.sub(
-        "[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]",
-        lambda c: ascii(c[0])[1:-1],
-        text,
-    )
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
-def print_table(rows: Sequence[Sequence[str]]) -> None:
+def shortened(text: str, length: int = 40) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def quoted(text: str) -> str:
+    return repr(shortened(text))
+
+
+def listed(items: Sequence[object]) -> str:
+    first = ", ".join(map(str, items[:_MOST_LISTED]))
+    more = len(items) - _MOST_LISTED
+    return f"{first} and {more:,} more" if more > 0 else first
+
+
+def print_columns(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print("  ".join(cell.rjust(width) for cell, width in zip(row, widths, strict=True)))

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product, starmap
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,13 @@ CANDIDATES = ("selu", "silu", "gelu", "relu", "relu+batch", "relu+layer")
 
 _RATE_FACTORS = (1 / 3, 1, 3)
 _HIGHER_IS_BETTER = {"accuracy", "auc"}
+_NORMS = {"": None, "batch": "batch", "bn": "batch", "layer": "layer", "ln": "layer"}
+_MOST_FOLDS = 100
+
+
+class Fold(NamedTuple):
+    scores: dict[str, float]  # by metric
+    learning_rate: float
 
 
 class Entry(NamedTuple):
@@ -39,36 +48,62 @@ class Comparison:
     entries: list[Entry]  # the best first
 
     @property
+    def folds(self) -> int:
+        return len(self.entries[0].scores)
+
+    @property
     def conclusion(self) -> str:
-        best, *others = self.entries
-        ties = [entry.name for entry in others if entry.verdict == "within noise"]
-        if len(ties) == len(others):
-            return f"{best.name} scored best, but every difference is within noise: on this table the choice hardly shows."
+        best = self.entries[0].name
+        ties = ", ".join(entry.name for entry in self.entries if entry.verdict == "within noise")
+        worse = ", ".join(entry.name for entry in self.entries if entry.verdict == "worse")
         if not ties:
-            return f"{best.name} is better than all the others, by more than noise."
-        worse = ", ".join(entry.name for entry in others if entry.verdict == "worse")
-        return f"{best.name} scored best, but its lead over {', '.join(ties)} is within noise. Worse by more than noise: {worse}."
+            return f"{best} is better than all the others, by more than noise."
+        if not worse:
+            return f"{best} scored best, but every difference is within noise."
+        lead = f"its lead over {ties} is within noise"
+        return f"{best} scored best, but {lead}. Worse by more than noise: {worse}."
 
     @property
     def method(self) -> str:
         direction = "higher" if self.metric in _HIGHER_IS_BETTER else "lower"
         return (
-            f"Means of {len(self.entries[0].scores)} shared folds; {direction} {self.metric} is better. Each fold chose from "
-            f"{len(_RATE_FACTORS)} learning rates within its training rows. ± is a 95% interval; behind the best, it is "
-            "paired and allows for the number of comparisons."
+            f"Means of {self.folds} shared folds; {direction} {self.metric} is better. "
+            f"Each fold chose from {len(_RATE_FACTORS)} learning rates within its training rows. "
+            "± is a 95% interval; behind the best, it is paired and allows for the number of "
+            "comparisons."
         )
+
+    def cells(self) -> tuple[list[str], list[list[str]]]:
+        """The ranking's header and rows."""
+        form = f",.{_decimals([entry.margin for entry in self.entries])}f"
+        others = [metric for metric in self.entries[0].means if metric != self.metric]
+
+        def row(entry: Entry) -> list[str]:
+            score = f"{entry.means[self.metric]:{form}} ± {entry.margin:{form}}"
+            behind = f"{entry.behind:{form}} ± {entry.behind_margin:{form}}"
+            if entry.verdict == "best":
+                behind = ""
+            other_scores = (f"{entry.means[metric]:.3f}" for metric in others)
+            return [entry.name, entry.verdict, score, behind, *other_scores]
+
+        header = ["Candidate", "Verdict", self.metric, "Behind the best", *others]
+        return header, [*map(row, self.entries)]
+
+
+def _decimals(margins: list[float]) -> int:
+    """Enough for two digits of the narrowest interval."""
+    narrowest = min((margin for margin in margins if 0 < margin < math.inf), default=0.01)
+    return min(max(1 - math.floor(math.log10(narrowest)), 0), 12)
 
 
 def _settings_of(candidate: str) -> dict[str, Any]:
     activation, _, norm = candidate.lower().replace(" ", "").replace("-", "_").partition("+")
-    norms = {"": None, "batch": "batch", "bn": "batch", "layer": "layer", "ln": "layer"}
-    if norm.removesuffix("norm") not in norms:
-        raise ValueError(
-            f"{candidate!r} is no candidate: write it as relu, relu+batch or relu+layer"
-        )
+    norm = norm.removesuffix("norm")
+    if norm not in _NORMS:
+        raise ValueError(f"{candidate!r} is no candidate: write relu, relu+batch or relu+layer")
     return {
         "activation": choose(activation, {})[0].name,
-        "normalization": norms[norm.removesuffix("norm")],
+        "normalization": _NORMS[norm],
         "dropout_kind": "auto",
         "init_gain": "auto",
     }
@@ -79,38 +114,34 @@ def _scores(model: Any, x: Any, y: Any) -> dict[str, float]:
         return {"rmse": float(np.sqrt(np.mean((model.predict(x) - y) ** 2)))}
     probabilities, is_true = model.predict_proba(x), y[:, None] == model.classes_
     of_truth = (probabilities * is_true).sum(axis=1)  # 0 for a class that training never saw
-    rankable = [c for c in range(is_true.shape[1]) if 0 < is_true[:, c].sum() < len(y)]
+    by_class = zip(is_true.T, probabilities.T, strict=True)
+    areas = [roc_auc_score(truth, p) for truth, p in by_class if 0 < truth.sum() < len(y)]
     return {
         "log_loss": float(-np.log(np.maximum(of_truth, 1e-6)).mean()),
         "accuracy": float(np.mean(model.classes_[probabilities.argmax(axis=1)] == y)),
-        "auc": float(
-            np.mean([roc_auc_score(is_true[:, c], probabilities[:, c]) for c in rankable] or [0.5])
-        ),
+        "auc": float(np.mean(areas or [0.5])),
     }
 
 
-def _run_fold(
-    template: Any, frame: Any, y: Any, is_held_out: Any
-) -> tuple[dict[str, float], float]:
-    def loss(model: Any) -> float:
-        measured = model.validation_ is not None
-        return float(
-            np.mean(
-                [e.validation_loss if measured else e.training_loss for e in model.best_epochs_]
-            )
-        )
+def _own_loss(model: Any) -> float:
+    """On the rows that the model held out for itself, if any."""
+    if model.validation_ is None:
+        return float(np.mean([best.training_loss for best in model.best_epochs_]))
+    return float(np.mean([best.validation_loss for best in model.best_epochs_]))
 
-    models, failure = [], ValueError()
+
+def _run_fold(template: Any, frame: Any, y: Any, is_held_out: Any) -> Fold:
+    models, failures = [], []
     for factor in _RATE_FACTORS:
         model = clone(template).set_params(learning_rate=factor * _options.learning_rate(template))
         try:
             models.append(model.fit(frame[~is_held_out], y[~is_held_out]))
         except ValueError as error:  # one rate may diverge
-            failure = error
+            failures.append(error)
     if not models:
-        raise failure
-    best = min(models, key=loss)
-    return _scores(best, frame[is_held_out], y[is_held_out]), best.learning_rate
+        raise failures[0]
+    best = min(models, key=_own_loss)
+    return Fold(_scores(best, frame[is_held_out], y[is_held_out]), best.learning_rate)
 
 
 def _margin(scores: Any, comparisons: int = 1) -> float:
@@ -120,34 +151,43 @@ def _margin(scores: Any, comparisons: int = 1) -> float:
     return float(stats.t.ppf(1 - 0.025 / comparisons, folds - 1) * math.sqrt(variance))
 
 
-def rank(results: dict[str, list[tuple[dict[str, float], float]]], metric: str) -> Comparison:
-    scores = {
-        name: np.array([fold[metric] for fold, _ in folds]) for name, folds in results.items()
-    }
+def rank(results: dict[str, list[Fold]], metric: str) -> Comparison:
     sign = -1 if metric in _HIGHER_IS_BETTER else 1
-    order = sorted(scores, key=lambda name: sign * scores[name].mean())
-    entries = []
-    for name in order:
-        gaps = sign * (scores[name] - scores[order[0]]) + 0.0
-        margin = _margin(gaps, len(order) - 1)
-        verdict = (
-            "best" if name == order[0] else "worse" if gaps.mean() > margin else "within noise"
+    scores = {name: [fold.scores[metric] for fold in folds] for name, folds in results.items()}
+    losses = {name: sign * np.array(values) for name, values in scores.items()}
+    order = sorted(losses, key=lambda name: losses[name].mean())
+
+    def entry(name: str) -> Entry:
+        folds, gaps = results[name], losses[name] - losses[order[0]]
+        margin = _margin(gaps, comparisons=len(order) - 1)
+        verdict = "worse" if gaps.mean() > margin else "within noise"
+        return Entry(
+            name=name,
+            means={key: fmean(fold.scores[key] for fold in folds) for key in folds[0].scores},
+            scores=scores[name],
+            margin=_margin(scores[name]),
+            behind=float(gaps.mean()),
+            behind_margin=margin,
+            verdict="best" if name == order[0] else verdict,
+            learning_rates=[fold.learning_rate for fold in folds],
         )
-        folds, rates = zip(*results[name], strict=True)
-        means = {key: float(np.mean([fold[key] for fold in folds])) for key in folds[0]}
-        entries.append(
-            Entry(
-                name,
-                means,
-                scores[name].tolist(),
-                _margin(scores[name]),
-                float(gaps.mean()),
-                margin,
-                verdict,
-                list(rates),
-            )
-        )
-    return Comparison(metric, entries)
+
+    return Comparison(metric, [*map(entry, order)])
+
+
+def _checked_metric(estimator: Any, metric: str | None) -> str:
+    metrics = ["log_loss", "accuracy", "auc"] if is_classifier(estimator) else ["rmse"]
+    if metric not in (None, *metrics):
+        raise ValueError(f"the metric is {metric!r}, but this task has {', '.join(metrics)}")
+    return metric or metrics[0]
+
+
+def _deal(estimator: Any, y: Any, folds: int, random: np.random.RandomState) -> Any:
+    """Each row's fold. Rows are dealt in turn, class by class, so a class may have one row."""
+    order = random.permutation(len(y))
+    if is_classifier(estimator):
+        order = order[np.argsort(y[order], kind="stable")]
+    return np.argsort(order) % folds
 
 
 def compare(
@@ -164,44 +204,32 @@ def compare(
 
     The folds run through joblib, on the back end that `joblib.parallel_config` has chosen.
     """
-    metrics = ["log_loss", "accuracy", "auc"] if is_classifier(estimator) else ["rmse"]
-    if metric not in (None, *metrics):
-        raise ValueError(
-            f"the metric is {metric!r}; for this task, choose from {', '.join(metrics)}"
-        )
+    metric = _checked_metric(estimator, metric)
     settings = {name: _settings_of(name) for name in candidates or CANDIDATES}
     if len(settings) < 2:
         raise ValueError("a comparison needs at least two candidates")
     frame, y = as_frame(X, estimator), estimator._target_type.check(y)
     check_consistent_length(frame, y)
-    estimator._target_type.fit(y)
-    whole("the number of folds", folds, 2, min(max(len(y) // 2, 2), 100))
+    estimator._target_type.fit(y)  # refuses a bad target before any worker starts
+    whole("the number of folds", folds, 2, min(max(len(y) // 2, 2), _MOST_FOLDS))
 
-    # Dealt out in turn, class by class, so that even a class of one row is allowed.
     random = check_random_state(estimator.random_state)
-    order = random.permutation(len(y))
-    if is_classifier(estimator):
-        order = order[np.argsort(y[order], kind="stable")]
-    fold_of = np.argsort(order) % folds
-
-    networks = 1 if _options.is_auto(estimator.n_networks) else estimator.n_networks
-    shared = {"n_jobs": 1, "n_networks": networks}
+    fold_of = _deal(estimator, y, folds, random)
     seeds = random.randint(2**31 - 1, size=folds).tolist()
-    jobs = [(name, fold) for name in settings for fold in range(folds)]
-    results = []
-    for result in Parallel(return_as="generator")(
-        delayed(_run_fold)(
-            clone(estimator).set_params(**shared, **settings[name], random_state=seeds[fold]),
-            frame,
-            y,
-            fold_of == fold,
-        )
-        for name, fold in jobs
-    ):
-        results.append(result)
+    networks = 1 if _options.is_auto(estimator.n_networks) else estimator.n_networks
+
+    def job(name: str, fold: int) -> Any:
+        template = clone(estimator).set_params(**settings[name])
+        template.set_params(n_jobs=1, n_networks=networks, random_state=seeds[fold])
+        return delayed(_run_fold)(template, frame, y, fold_of == fold)
+
+    pairs = list(product(settings, range(folds)))
+    results: dict[str, list[Fold]] = {name: [] for name in settings}
+    if on_fold:
+        on_fold(0, len(pairs))
+    finished = Parallel(return_as="generator")(starmap(job, pairs))
+    for done, ((name, _), fold) in enumerate(zip(pairs, finished, strict=True), 1):
+        results[name].append(fold)
         if on_fold:
-            on_fold(len(results), len(jobs))
-    return rank(
-        {name: results[i * folds : (i + 1) * folds] for i, name in enumerate(settings)},
-        metric or metrics[0],
-    )
+            on_fold(done, len(pairs))
+    return rank(results, metric)

@@ -1,95 +1,152 @@
-"""Where a delimited file's table starts, and whether it has a header."""
+"""Which of a delimited file's rows are titles, the header or a total. In doubt, a row is data."""
 
+import re
 import statistics
+from collections import Counter
 from collections.abc import Collection
-from itertools import zip_longest
+from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
-from siluet.cli.reading.delimited import Record
-from siluet.cli.reading.spelling import MISSING, MISSING_QUANTITY, folded, is_date, marks_that_read
+from siluet.cli.reading.spelling import folded, is_date, is_number
+
+Row = list[str]
 
 _MOST_TITLE_ROWS = 50
+_COMPARED_ROWS = 100
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合計|総計|합계|총계) ?:?")
+
+
+class Expected(NamedTuple):
+    """What is known before the file is opened, all of it folded."""
+
+    names: Collection[str]  # that a header may have
+    levels: Collection[str]  # that data may have
+    missing: Collection[str]
 
 
 class Layout(NamedTuple):
-    titles: int  # records above the header, or above the data
-    header: list[str] | None
+    titles: int  # rows above the header, or above the data
+    header: Row | None
     width: int
 
 
 def _is_quantity(cell: str) -> bool:
-    return bool(marks_that_read(cell)) or is_date(cell)
+    return is_number(cell) or is_date(cell)
 
 
-def _filled(cells: list[str]) -> list[str]:
-    return [cell for cell in cells if cell]
+def _filled(row: Row) -> Row:
+    return [cell for cell in row if cell]
 
 
-def _is_header(
-    first: list[str], body: list[list[str]], names: Collection[str], missing: Collection[str]
-) -> bool:
-    if [*map(str, range(len(first)))] == first and len(first) > 2:  # as pandas names columns
-        return True
-    recurs = has_quantities = has_categories = False
+def _has_expected_names(row: Row, expected: Expected) -> bool:
+    cells = {folded(cell) for cell in _filled(row)}
+    named = {cell for cell in cells if cell in expected.names and cell not in expected.levels}
+    # A lone number may be the target's position, and no name.
+    return (len(named) > 1 and named == cells) or not all(map(_is_quantity, named))
+
+
+def _counts_columns(row: Row) -> bool:
+    """Whether it runs 0, 1, 2, as pandas names columns, or 2019, 2020, 2021."""
+    numbers = [int(cell) for cell in row if re.fullmatch(r"\d{1,5}", cell)]
+    if len(numbers) < 3 or any(after != before + 1 for before, after in pairwise(numbers)):
+        return False
+    return 1900 <= numbers[0] <= 2100 or (numbers[0] == 0 and len(numbers) == len(_filled(row)))
+
+
+def _is_header(rows: list[Row], expected: Expected) -> bool:
+    """Whether the first row is unlike those below it."""
+    first = [*map(folded, rows[0])]
+    body = [[*map(folded, row)] for row in rows[1 : 1 + _COMPARED_ROWS] if row != rows[0]]
+    words_over_quantities = recurring = 0
+    has_quantities = has_categories = False
     for cell, *below in zip_longest(first, *body, fillvalue=""):
-        values = [folded(value) for value in below if folded(value) not in missing]
-        is_word = folded(cell) not in missing and not _is_quantity(cell)
-        if values and sum(map(_is_quantity, values)) > 0.8 * len(values):
-            has_quantities = True
-            if is_word:
-                return True
-        elif is_word:
-            if folded(cell) in names and folded(cell) not in values:
-                return True
-            recurs |= folded(cell) in values
-            has_categories |= len(values) >= 10 and min(map(values.count, set(values))) > 2
-    is_all_words = not any(map(_is_quantity, first))
-    return not recurs and (has_categories or (is_all_words and not has_quantities))
+        values = Counter(value for value in below if value not in expected.missing)
+        is_quantities = sum(map(_is_quantity, values.elements())) > 0.8 * values.total()
+        has_quantities |= is_quantities
+        if cell in values or cell in expected.levels:
+            recurring += 1
+        elif cell in expected.missing or _is_quantity(cell):
+            continue
+        elif _has_expected_names([cell], expected):
+            return True
+        elif is_quantities:
+            words_over_quantities += 1
+        else:
+            has_categories |= values.total() >= 10 and min(values.values()) > 2
+
+    if _counts_columns(first):  # a short run may be chance
+        return len(first) > 4 or (bool(body) and not recurring)
+    quantities = sum(map(_is_quantity, first))
+    if words_over_quantities:  # else the word is more likely a mistake in a row of data
+        return words_over_quantities > recurring and 2 * words_over_quantities >= quantities
+    if recurring:
+        return False
+    if quantities:
+        return _has_expected_names(first, expected)
+    return has_categories or not has_quantities
 
 
-def find_layout(
-    records: list[Record], header: bool | None, names: Collection[str], missing: Collection[str]
-) -> Layout:
-    """From a file's first records. `names` are some that a header would have, folded."""
-    rows = [[cell.strip() for cell in record.cells] for record in records]
-    width = statistics.mode(len(row) for row in reversed(rows))
+def _is_remark(row: Row, width: int) -> bool:
+    """Whether it cannot be data: it is of another width, and is one phrase or a comment."""
+    cells = _filled(row)
+    is_prose = len(cells) == 1 or cells[0].startswith("#")
+    return len(row) != width and is_prose and not any(map(_is_quantity, cells))
+
+
+def _first_full_row(rows: list[Row], width: int, expected: Expected) -> int:
     usual = statistics.median_high(len(_filled(row)) for row in rows)
-    absent = {*missing, *MISSING, *MISSING_QUANTITY}
 
-    def is_full(row: list[str]) -> bool:
-        return (len(_filled(row)) > usual / 2 and len(row) >= usual) or (
-            row[:1] == [""] and len(row) == width == 2
-        )
+    def is_full(row: Row) -> bool:
+        is_beside_index = width == 2 and len(row) == 2 and not row[0]
+        has_enough = len(_filled(row)) > usual / 2 and len(row) >= usual
+        return is_beside_index or (has_enough and not _is_remark(row, width))
 
-    def is_title(row: list[str]) -> bool:
-        text = _filled(row)
-        is_remark = text[0].startswith("#") and len(row) != width
-        return is_remark or (len(text) == 1 and usual > 2 and not _is_quantity(text[0]))
-
-    full = [
-        i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if is_full(row) and not is_title(row)
-    ] or [0]
-    start = full[0]
+    full = [i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if is_full(row)]
+    start = full[0] if full else 0
     # A title with commas in it can look full; the header is then the next row of words.
     while (
         len(rows[start]) != width
         and start + 1 in full
+        and start + 2 < len(rows)
         and not any(map(_is_quantity, rows[start + 1]))
-        and len(rows) > start + 2
-        and _is_header(rows[start + 1], rows[start + 2 : start + 102], names, absent)
+        and _is_header(rows[start + 1 :], expected)
     ):
         start += 1
-    if header is None:
-        header = _is_header(rows[start], rows[start + 1 : start + 101], names, absent)
-    if header:
-        cells = rows[start]
-        last_named = max(i for i, cell in enumerate(cells) if cell)
-        is_used = [
-            any(row[i : i + 1] not in ([], [""]) for row in rows[start:]) for i in range(len(cells))
-        ]
-        return Layout(
-            start,
-            cells[: max(i for i, used in enumerate(is_used) if used or i == last_named) + 1],
-            width,
-        )
-    return Layout(next((i for i in range(start) if not is_title(rows[i])), start), None, width)
+    return start
+
+
+def _header_row(rows: list[Row], width: int, expected: Expected, is_certain: bool) -> int | None:
+    start = _first_full_row(rows, width, expected)
+    if _is_header(rows[start:], expected):
+        return start
+    for i, row in enumerate(rows[:start]):  # a header may leave most columns unnamed
+        if len(row) == width and (is_certain or _has_expected_names(row, expected)):
+            return i
+    return start if is_certain else None
+
+
+def find_layout(rows: list[Row], has_header: bool | None, expected: Expected) -> Layout:
+    """From a file's first rows, none of them empty."""
+    rows = [[cell.strip() for cell in row] for row in rows]
+    width = statistics.mode(len(row) for row in reversed(rows))
+
+    def is_title(row: Row) -> bool:
+        return _is_remark(row, width) and not _has_expected_names(row, expected)
+
+    start = None
+    if has_header is not False:
+        start = _header_row(rows, width, expected, is_certain=bool(has_header))
+    if start is None:
+        return Layout(len(list(takewhile(is_title, rows))), None, width)
+
+    header = rows[start]
+    used = 1 + max(i for row in rows[start:] for i, cell in enumerate(row[: len(header)]) if cell)
+    return Layout(start, header[:used], used)
+
+
+def is_total(last: Row, first_rows: list[Row]) -> bool:
+    """Whether the last row begins with a word for a total that is no value of its column."""
+    column, label = next((i, folded(cell)) for i, cell in enumerate(last) if cell.strip())
+    above = {folded(row[column]) for row in first_rows if column < len(row)}
+    has_sums = any(is_number(cell.strip()) for cell in last)
+    return bool(_TOTAL.fullmatch(label) and has_sums and above and label not in above)

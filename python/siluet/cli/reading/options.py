@@ -31,11 +31,12 @@ class ReadOptions:
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        add = parser.add_argument_group(
-            "reading the table (each is detected by default)"
-        ).add_argument
+        group = parser.add_argument_group("reading the table (each is detected by default)")
+        add = group.add_argument
         add("--encoding", type=_encoding, help="such as utf-8, cp1252 or shift_jis")
-        add("--separator", "--sep", "--delimiter", type=_separator, help="a character, or 'tab'")
+        add(
+            "--separator", "--sep", "--delimiter", type=_separator, help="a character, tab or space"
+        )
         add("--header", action=BooleanOptionalAction, help="whether the first row has the names")
         add("--decimal", choices=[".", ","], metavar="MARK", help="'.' or ','")
         add("--date-order", choices=["dmy", "mdy"], help="for dates such as 01/02/2024")

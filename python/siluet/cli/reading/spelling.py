@@ -11,34 +11,9 @@ import pandas as pd
 MISSING = frozenset(["", "na", "n/a", "#n/a", "n.a.", "<na>", "nan", "null", "\\n", "?"])
 
 # These could be categories, but not beside numbers or dates.
-MISSING_QUANTITY = frozenset(
-    [
-        "none",
-        "nil",
-        "missing",
-        "nat",
-        "-",
-        "--",
-        "–",
-        "—",
-        ".",
-        "#div/0!",
-        "#value!",
-        "#num!",
-        "#ref!",
-        "#null!",
-    ]
-)
-
-_UNITS = re.compile(r"^([+-]?) ?[$€£¥₩₹] ?| ?[$€£¥₩₹円원%]$")
-_NUMBERS = {
-    mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group} '’]\d{{2,3}})*[{group} '’]\d{{3}})(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:e[+-]?\d+)?|[+-]?inf(?:inity)?",
-        re.IGNORECASE | re.ASCII,
-    )
-    for mark, group in (".,", ",.")
-}
+_PLACEHOLDERS = {"none", "nil", "missing", "nat", "-", "--", "–", "—", "."}
+_SPREADSHEET_ERRORS = {"#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"}
+MISSING_QUANTITY = MISSING | _PLACEHOLDERS | _SPREADSHEET_ERRORS
 
 
 def folded(text: str) -> str:
@@ -46,10 +21,26 @@ def folded(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
+    # Indian groups have two digits, but for the last.
+    grouped = rf"[1-9]\d{{0,2}}(?:[{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}"
+    digits = rf"(?:\d+|{grouped})(?:[{mark}]\d*)?|[{mark}]\d+"
+    return re.compile(rf"[+-]?(?:(?:{digits})(?:e[+-]?\d+)?|inf|infinity)", re.I | re.ASCII)
+
+
+_GROUPING = {".": ", '’", ",": ". '’"}  # by the decimal mark
+_NUMBERS = {mark: _number_pattern(mark, grouping) for mark, grouping in _GROUPING.items()}
+_PLAIN = {mark: str.maketrans(mark, ".", grouping) for mark, grouping in _GROUPING.items()}
+_UNITS = re.compile(r"^([+-]?) ?[$€£¥₩₹] ?| ?[$€£¥₩₹円원%]$")
+
+
 def _bare(text: str) -> str:
+    """Without a currency, and with an accountant's minus, (5) or 5-, in front."""
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
-    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+    if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     return _UNITS.sub(r"\1", text)
 
 
@@ -59,30 +50,38 @@ def marks_that_read(text: str) -> str:
     return "".join(mark for mark, pattern in _NUMBERS.items() if pattern.fullmatch(bare))
 
 
+def is_number(text: str) -> bool:
+    return bool(marks_that_read(text))
+
+
 def to_number(text: str, mark: str) -> float:
     """NaN if it is none."""
     bare = _bare(text)
     if not _NUMBERS[mark].fullmatch(bare):
         return np.nan
-    digits = re.sub(f"[{'.,'.replace(mark, '')} '’]", "", bare).replace(mark, ".")
-    return float(digits) / (100 if text.endswith("%") else 1)
+    number = float(bare.translate(_PLAIN[mark]))
+    return number / 100 if text.endswith("%") else number
 
 
+_WEEKDAY = r"(?:[a-z]{3,9},? )?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _YEAR_LAST = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(?:\d{4}|\d\d)(?![\d./])")
-_DATE = re.compile(
-    rf"{_YEAR_LAST.pattern}|\d{{4}}[./-] ?\d\d?[./-] ?\d|\d{{4}}-(?:0\d|1[012])$|(?:[a-z]{{3,9}},? )?"
-    rf"(?:\d\d?(?:st|nd|rd|th|\.)?[ /-]?{_MONTH},?[ /-]?\d\d|{_MONTH}[ /-](?:\d\d?(?:st|nd|rd|th)?,?[ /-]\d\d|\d{{4}}))",
-    re.IGNORECASE,
-)
-
-
-def _western(text: str) -> str:
-    return re.sub(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]", r"\1-\2-\3 ", text).strip()
+_EAST_ASIAN = re.compile(r"^(\d{4}) ?[年년] ?(\d\d?) ?[月월] ?(\d\d?) ?[日일]")
+_DATE_STARTS = [
+    _YEAR_LAST.pattern,  # 31/01/2024
+    _EAST_ASIAN.pattern,  # 2024年1月31日
+    r"\d{4}[./-] ?\d\d?[./-] ?\d",  # 2024-01-31
+    r"\d{4}-(?:0\d|1[012])$",  # 2024-01
+    rf"{_WEEKDAY}{_DAY}[ /-]?{_MONTH},?[ /-]?\d\d",  # 31-Jan-24
+    rf"{_WEEKDAY}{_MONTH}[ /-]{_DAY},?[ /-]\d\d",  # Jan 31, 2024
+    rf"{_MONTH}[ /-]\d{{4}}",  # January 2024
+]
+_DATE = re.compile("|".join(_DATE_STARTS), re.I)
 
 
 def is_date(text: str) -> bool:
-    return bool(_DATE.match(_western(text)))
+    return bool(_DATE.match(text))
 
 
 def orders_that_read(text: str) -> set[str]:
@@ -98,18 +97,18 @@ def depends_on_order(text: str) -> bool:
     return bool(match and int(match[1]) != int(match[3]))
 
 
+def _unambiguous(text: str, order: str) -> str | None:
+    """Spelled so that pandas cannot choose another order, as it would for 13/01."""
+    if not is_date(text) or order not in orders_that_read(text):
+        return None
+    if match := _YEAR_LAST.match(text):
+        month, day = match.group(3, 1) if order == "dmy" else match.group(1, 3)
+        return f"{month}/{day}/{text[match.end(3) + 1 :].lstrip()}"
+    return _EAST_ASIAN.sub(r"\1-\2-\3 ", text).strip()
+
+
 def to_dates(texts: Iterable[str], order: str) -> Any:
     """In UTC where they name a zone; NaT for what is no date."""
-
-    def month_first(text: str) -> str | None:
-        if not is_date(text) or order not in orders_that_read(text):
-            return None
-        if match := _YEAR_LAST.match(text):
-            month, day = match.group(3, 1) if order == "dmy" else match.group(1, 3)
-            return f"{month}/{day}/{text[match.end(3) + 1 :].lstrip()}"
-        return _western(text)
-
-    dates = pd.to_datetime(
-        pd.Index([*map(month_first, texts)], object), format="mixed", errors="coerce", utc=True
-    )
+    spelled = pd.Index([_unambiguous(text, order) for text in texts], object)
+    dates = pd.to_datetime(spelled, format="mixed", errors="coerce", utc=True)
     return dates.tz_convert(None).to_numpy("datetime64[us]")
