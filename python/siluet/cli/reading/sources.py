@@ -83,9 +83,14 @@ class TextSource:
 
     def chunks(self) -> Iterator[pd.DataFrame]:
         records = self._data_records()
-        while chunk := list(islice(records, _CHUNK_CELLS // self.width)):
-            cells = np.array([*map(self._fitted, chunk)], object)
-            yield pd.DataFrame(cells, [record.line for record in chunk], dtype=object)
+        while True:
+            lines, cells = [], []  # flat, as a list for each row keeps the garbage collector busy
+            for record in islice(records, _CHUNK_CELLS // self.width):
+                lines.append(record.line)
+                cells.extend(self._fitted(record))
+            if not lines:
+                return
+            yield pd.DataFrame(np.array(cells, object).reshape(-1, self.width), lines, dtype=object)
 
 
 class ParquetSource:
