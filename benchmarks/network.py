@@ -13,6 +13,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import scale
 from torch import nn
 
+import native
 from siluet.tabular import SNNClassifier
 from tables import TABLES
 from timing import interleaved, print_table
@@ -20,6 +21,7 @@ from workloads import remove_page_faults
 
 BATCH, EPOCHS, THREADS = 256, 8, 2
 SHAPES = {"4 × 128": (128,) * 4, "8 × 256": (256,) * 8}
+PRODUCTS = ((256, 128, 128), (128, 256, 256), (256, 256, 256), (256, 512, 512), (512, 576, 1536))
 
 
 def pytorch_fit(x: Any, y: Any, widths: tuple[int, ...]) -> nn.Module:
@@ -78,9 +80,30 @@ def training_rows() -> Iterator[list[str]]:
             ]
 
 
+def product_rows() -> Iterator[list[str]]:
+    for rows, inputs, outputs in PRODUCTS:
+        x, weight = torch.randn(rows, inputs), torch.randn(inputs, outputs)
+        outs = torch.empty(2, rows, outputs)
+        ours, theirs = (
+            native.Job(f"{side}_product", rows, inputs, outputs, x, weight, out)
+            for side, out in zip(("siluet", "onednn"), outs, strict=True)
+        )
+        seconds = interleaved({"ours": ours, "theirs": theirs})
+        torch.testing.assert_close(*outs, rtol=1e-4, atol=1e-3)
+        rate = 2e-9 * rows * inputs * outputs / seconds["ours"]
+        yield [
+            f"{rows} × {inputs} × {outputs}",
+            f"{rate:.0f}",
+            f"{seconds['theirs'] / seconds['ours']:.2f}×",
+        ]
+
+
 def main() -> None:
     warnings.simplefilter("ignore", ConvergenceWarning)
     remove_page_faults()
+    native.set_threads(1)
+    title = "The product on one thread: GFLOP/s, and oneDNN's time over ours"
+    print_table(title, ["Rows × inputs × outputs", "siluet", "oneDNN"], product_rows())
     torch.set_num_threads(THREADS)
     header = ["", "ms an epoch", "PyTorch", "scikit-learn", "PyTorch, predicting"]
     print_table("siluet's time, and each peer's as a multiple of that", header, training_rows())

@@ -14,7 +14,7 @@ from scipy import special
 
 import native
 import siluet
-from siluet._catalog import GELU_FORMS
+from siluet._catalog import ACTIVATIONS, GELU_FORMS
 from siluet.torch._runtime import DTYPES
 from timing import Call
 
@@ -78,9 +78,10 @@ class Names(NamedTuple):
 _TANH = {"approximate": "tanh"}
 
 # fmt: off
-EXPONENTIAL = {
+_KNOWN = {
     "silu": Names(Aten("silu"), Aten("silu_backward"), ("swish", 1, 0), ("QuickGelu", {"alpha": 1.0}),
                   lambda x, out: np.divide(x, 1 + np.exp(-x), out)),
+    "swish": Names(None, None, ("swish", 1, 0), None),
     "gelu": Names(Aten("gelu"), Aten("gelu_backward"), ("gelu_erf", 0, 0), ("Gelu", {}),
                   lambda x, out: np.multiply(x, special.ndtr(x), out)),
     "gelu_tanh": Names(Aten("gelu", (), _TANH), Aten("gelu_backward", (), _TANH),
@@ -95,8 +96,6 @@ EXPONENTIAL = {
     "softplus": Names(Aten("softplus"), Aten("softplus_backward", (1, 20)), ("soft_relu", 1, 0),
                       ("Softplus", {}), lambda x, out: np.log1p(np.exp(x), out)),
     "mish": Names(Aten("mish"), Aten("mish_backward"), ("mish", 0, 0), ("Mish", {})),
-}
-LINEAR = {
     "relu": Names(Aten("clamp_min", (0,)), Aten("threshold_backward", (0,)), ("relu", 0, 0),
                   ("Relu", {}), lambda x, out: np.maximum(x, 0, out=out)),
     "leaky_relu": Names(Aten("leaky_relu"), Aten("leaky_relu_backward", (0.01, False)),
@@ -108,7 +107,9 @@ LINEAR = {
                        ("HardSwish", {})),
 }
 # fmt: on
-NAMES = EXPONENTIAL | LINEAR
+NAMES = {name: _KNOWN.get(name, Names(None, None, None, None)) for name in ACTIVATIONS}
+LINEAR = ("relu", "leaky_relu", "relu6", "hardsigmoid", "hardswish", "identity")
+EXPONENTIAL = [name for name in NAMES if name not in LINEAR]
 
 
 def siluet_c(name: str, operands: Operands) -> Call:

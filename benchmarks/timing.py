@@ -20,7 +20,9 @@ def _seconds(call: Call, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def interleaved(calls: Mapping[Key, Call], rounds: int = 41, pause: float = 0) -> dict[Key, float]:
+def interleaved(
+    calls: Mapping[Key, Call], rounds: int = 41, pause: float = 0, turn: float = 5e-4
+) -> dict[Key, float]:
     """Median seconds a call.
 
     Turns are short, so that a noisy spell falls on every side of a round; each time is taken
@@ -33,7 +35,7 @@ def interleaved(calls: Mapping[Key, Call], rounds: int = 41, pause: float = 0) -
             time.sleep(pause)
             if once[key] < 0.01:
                 call()  # brings its data back into cache
-            samples[key].append(_seconds(call, 1 + int(5e-4 / once[key])))
+            samples[key].append(_seconds(call, 1 + int(turn / once[key])))
     paces = [statistics.geometric_mean(turns) for turns in zip(*samples.values(), strict=True)]
     return {
         key: statistics.median(paces) * statistics.median(map(operator.truediv, times, paces))

@@ -12,6 +12,7 @@ add_executable(siluet_tests
   cpp/dense_test.cc
   cpp/environment_test.cc
   cpp/fused_test.cc
+  cpp/guard_test.cc
   cpp/loop_test.cc
   cpp/network_test.cc
   cpp/threads_test.cc)

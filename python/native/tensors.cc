@@ -2,7 +2,9 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
 #include <array>
+#include <numeric>
 #include <optional>
 #include <tuple>
 
@@ -39,28 +41,60 @@ bool IsDense(const Tensor& images, const Order& order) {
 
 void* DataOf(const Tensor& tensor) { return static_cast<char*>(tensor.data) + tensor.byte_offset; }
 
+siluet_dtype DtypeOf(const Tensor& tensor) {
+  constexpr auto kFloat = static_cast<uint8_t>(nb::dlpack::dtype_code::Float);
+  constexpr auto kBfloat = static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat);
+  static constexpr std::array<nb::dlpack::dtype, SILUET_DTYPE_COUNT> kTypes{
+      {{kFloat, 32, 1}, {kFloat, 64, 1}, {kFloat, 16, 1}, {kBfloat, 16, 1}}};
+  return static_cast<siluet_dtype>(std::ranges::find(kTypes, tensor.dtype) - kTypes.begin());
+}
+
 class Inference {
  public:
-  Inference(nb::handle tensor_type, nb::handle parameter_type, const Executor& executor)
+  Inference(nb::handle tensor_type, nb::handle parameter_type, nb::handle empty_like,
+            const Executor& executor)
       : types_{tensor_type, parameter_type},
+        empty_like_(empty_like),
         api_(static_cast<const ExchangeApi*>(
             nb::cast<nb::capsule>(tensor_type.attr("__dlpack_c_exchange_api__")).data())),
         executor_(executor) {
     if (api_->major_version != 1) throw nb::import_error("PyTorch's DLPack is not version 1");
   }
 
+  // None, unless the arguments are the usual ones and x is small enough for this to matter.
+  nb::object Activate(unsigned activation, nb::handle parameter, nb::handle x) const {
+    const auto input = Describe(x);
+    if (!input || !PyFloat_CheckExact(parameter.ptr())) return nb::none();
+    const auto count =
+        std::accumulate(input->shape, input->shape + input->ndim, int64_t{1}, std::multiplies());
+    if (count > kMostElements) return nb::none();
+
+    nb::object out = empty_like_(x);
+    const auto result = Describe(out);  // it has no gaps, and so neither has x if the strides agree
+    if (!result || !std::equal(input->strides, input->strides + input->ndim, result->strides))
+      return nb::none();
+    const double value = PyFloat_AS_DOUBLE(parameter.ptr());
+    std::optional<nb::gil_scoped_release> release;
+    if (count > kMostElements / 64) release.emplace();
+    const siluet_status status =
+        siluet_forward(static_cast<siluet_activation>(activation), value, DtypeOf(*input),
+                       DataOf(*input), DataOf(*result), count, &executor_);
+    release.reset();
+    return status == SILUET_OK ? out : nb::none();
+  }
+
   // False, with nothing written, unless the arguments are the usual ones. `out` is laid out as x.
   bool BatchNorm(unsigned activation, double parameter, double eps, nb::handle x, nb::handle out,
                  const nb::tuple& weight_bias_mean_variance) const {
-    const auto images = Describe(x, 4);
-    const auto result = Describe(out, 4);
+    const auto images = DescribeFloats(x, 4);
+    const auto result = DescribeFloats(out, 4);
     if (!images || !result || images->shape[1] < 2 || eps <= 0) return false;
     const bool channels_last = !IsDense(*images, kChannelsFirst);
     if (channels_last && !IsDense(*images, kChannelsLast)) return false;
 
     std::array<void*, 4> arrays{};
     for (size_t i = 0; i < arrays.size(); ++i) {
-      const auto array = Describe(weight_bias_mean_variance[i], 1);
+      const auto array = DescribeFloats(weight_bias_mean_variance[i], 1);
       if (!array || array->shape[0] != images->shape[1] || array->strides[0] != 1) return false;
       arrays[i] = DataOf(*array);
     }
@@ -80,18 +114,27 @@ class Inference {
   }
 
  private:
-  // Only float32 in the CPU's memory, and no subclass.
-  std::optional<Tensor> Describe(nb::handle object, int dimensions) const {
+  static constexpr int64_t kMostElements = 1 << 18;
+
+  // Only our types, in the CPU's memory, and no subclass.
+  std::optional<Tensor> Describe(nb::handle object) const {
     if (!object.type().is(types_[0]) && !object.type().is(types_[1])) return {};
     Tensor tensor;
     if (api_->describe(object.ptr(), &tensor) != 0) return PyErr_Clear(), std::nullopt;
-    const bool usual = tensor.data != nullptr && tensor.ndim == dimensions &&
-                       tensor.dtype == nb::dtype<float>() &&
+    const bool usual = tensor.data != nullptr && DtypeOf(tensor) != SILUET_DTYPE_COUNT &&
                        tensor.device.device_type == nb::device::cpu::value;
     return usual ? std::optional(tensor) : std::nullopt;
   }
 
+  std::optional<Tensor> DescribeFloats(nb::handle object, int dimensions) const {
+    const auto tensor = Describe(object);
+    return tensor && tensor->ndim == dimensions && DtypeOf(*tensor) == SILUET_FLOAT32
+               ? tensor
+               : std::nullopt;
+  }
+
   std::array<nb::handle, 2> types_;
+  nb::handle empty_like_;
   const ExchangeApi* api_;
   Executor executor_;
 };
@@ -100,7 +143,8 @@ class Inference {
 
 void AddTensorKernels(nb::module_& module) {
   nb::class_<Inference>(module, "Inference")
-      .def(nb::init<nb::handle, nb::handle, const Executor&>())
+      .def(nb::init<nb::handle, nb::handle, nb::handle, const Executor&>())
+      .def("activate", &Inference::Activate, nb::arg(), nb::arg().none(), nb::arg())
       .def("batch_norm", &Inference::BatchNorm);
 }
 

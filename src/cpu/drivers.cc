@@ -28,6 +28,11 @@ void LookAhead(Operands& operands) {
   operands.upcoming = {ahead(operands.x), ahead(operands.grad), ahead(operands.up)};
 }
 
+// What is worth sharing at all is cut finer, so that the threads' shares come out even.
+size_t Grain(size_t count, size_t element_size) {
+  return (count * element_size <= kTaskBytes ? kTaskBytes : kTaskBytes * 3 / 16) / element_size;
+}
+
 // Part of one row of each matrix. Those with gaps between their columns go through a buffer.
 class GatedRun {
  public:
@@ -90,7 +95,7 @@ void RunElementwise(Kernel kernel, Operands operands, size_t count, size_t eleme
                     const Executor* executor) {
   operands.stream = ShouldStream(operands, count * element_size);
   if (count * element_size >= kPrefetchingBytes) LookAhead(operands);
-  ParallelFor(executor, count, kTaskBytes / element_size,
+  ParallelFor(executor, count, Grain(count, element_size),
               [&](size_t begin, size_t end) { kernel(operands, begin, end); });
 }
 
@@ -114,7 +119,7 @@ void RunGated(Kernel kernel, const GatedOperands& operands, const Executor* exec
   shared.stream = !buffered && ShouldStream(shared, outputs * count * size);
   const bool look_ahead = !buffered && 2 * count * size >= kPrefetchingBytes;
 
-  ParallelFor(executor, count, kTaskBytes / size, [&](size_t begin, size_t end) {
+  ParallelFor(executor, count, Grain(count, size), [&](size_t begin, size_t end) {
     for (size_t run = 0; begin < end; begin += run) {
       const size_t column = begin % glu.width;
       run = std::min({end - begin, glu.width - column, longest_run});

@@ -76,34 +76,38 @@ class Loop {
     return (0 - reinterpret_cast<uintptr_t>(pointer) / sizeof(Stored)) % kStep;
   }
 
-  // The results for `count` elements at index i.
-  SILUET_INLINE Results Apply(auto range, size_t i, size_t count = kStep) const {
-    const Parts x = Memory::Load(x_ + i, count);
-    const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : x;
-    const Parts up = kGated ? Memory::Load(up_ + i, count) : x;
-    const bool clamped = kGated && clamps_.Any();
-    Parts gate = x;
-    Parts factor = up;
-    if (clamped) {
-      for (V& part : gate) part = clamps_.Gate(part);
-      for (V& part : factor) part = clamps_.Up(part);
+  // The formula's value, slope or both, for `count` elements at index i.
+  SILUET_INLINE Results Evaluate(auto range, size_t i, size_t count = kStep) const {
+    Parts x = Memory::Load(x_ + i, count);
+    if (kGated && clamps_.Any()) {
+      for (V& part : x) part = clamps_.Gate(part);
     }
-
     Results results;
     SILUET_UNROLL
     for (size_t p = 0; p < x.size(); ++p) {
+      if constexpr (kBackward) results.front()[p] = SlopeOf(formula_, range, x[p]);
+      if constexpr (kGated || !kBackward) results.back()[p] = ValueOf(formula_, range, x[p]);
+    }
+    return results;
+  }
+
+  // The outputs, from those and the other inputs.
+  SILUET_INLINE Results Combine(Results results, size_t i, size_t count = kStep) const {
+    const Parts& slope = results.front();
+    const Parts& value = results.back();
+    const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : value;
+    const Parts up = kGated ? Memory::Load(up_ + i, count) : value;
+    const bool clamped = kGated && clamps_.Any();
+    SILUET_UNROLL
+    for (size_t p = 0; p < up.size(); ++p) {
+      const V factor = clamped ? clamps_.Up(up[p]) : up[p];
       if constexpr (kGated && kBackward) {
-        auto gradients = DifferentiateGated(grad[p], ValueOf(formula_, range, gate[p]),
-                                            SlopeOf(formula_, range, gate[p]), factor[p]);
-        if (clamped) gradients = clamps_.Pass(gradients, x[p], up[p]);
+        auto gradients = DifferentiateGated(grad[p], value[p], slope[p], factor);
+        if (clamped) gradients = clamps_.Pass(gradients, Memory::Load(x_ + i, count)[p], up[p]);
         results[0][p] = gradients.gate;
         results[1][p] = gradients.up;
-      } else if constexpr (kGated) {
-        results[0][p] = Mul(ValueOf(formula_, range, gate[p]), factor[p]);
-      } else if constexpr (kBackward) {
-        results[0][p] = Mul(grad[p], SlopeOf(formula_, range, x[p]));
-      } else {
-        results[0][p] = ValueOf(formula_, range, x[p]);
+      } else if constexpr (kGated || kBackward) {
+        results[0][p] = Mul(results[0][p], kGated ? factor : grad[p]);
       }
     }
     return results;
@@ -117,7 +121,9 @@ class Loop {
       if (kSteps == kUnroll && upcoming_[0] != 0) FetchUpcoming(i);
       std::array<Results, kSteps> results;
       SILUET_UNROLL
-      for (size_t u = 0; u < kSteps; ++u) results[u] = Apply(Ordinary<Aim>{}, i + u * kStep);
+      for (size_t u = 0; u < kSteps; ++u) {
+        results[u] = Combine(Evaluate(Ordinary<Aim>{}, i + u * kStep), i + u * kStep);
+      }
 
       if (stream) {
         for (size_t u = 0; u < kSteps; ++u) Stream(results[u], i + u * kStep);
@@ -128,9 +134,17 @@ class Loop {
     return i;
   }
 
-  SILUET_INLINE void RunWhole(size_t i, size_t end) const {
-    for (; i < end; i += kStep) {
-      Store(Apply(Whole<Aim>{}, i, end - i), i, end - i);
+  SILUET_INLINE void RunWhole(size_t begin, size_t end) const {
+    if constexpr (kGated || kBackward) {
+      // In two passes: multiplying a subnormal makes some CPUs repeat all the work around it.
+      std::array<Results, kExtremeRun / kStep> results;
+      Results* next = results.data();
+      for (size_t i = begin; i < end; i += kStep) *next++ = Evaluate(Whole<Aim>{}, i, end - i);
+      next = results.data();
+      for (size_t i = begin; i < end; i += kStep) Store(Combine(*next++, i, end - i), i, end - i);
+    } else {
+      for (size_t i = begin; i < end; i += kStep)
+        Store(Evaluate(Whole<Aim>{}, i, end - i), i, end - i);
     }
   }
 

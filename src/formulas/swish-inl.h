@@ -60,7 +60,8 @@ class Mish {
   SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
 
   SILUET_INLINE V Value(auto range, V x) const {
-    const auto e = decay_(range, x);
+    // Too small to change e, but it keeps a subnormal x from slowing each step to it.
+    const auto e = decay_(range, kCoarse<V> ? x : Add(x, Splat<V>(0x1p-80)));
     const V g = e.Plus(Add(H(e), Splat<V>(0.5)));
     return e.excess.Restore(Div(AtLeast(range, x, decay_.lowest), g));
   }

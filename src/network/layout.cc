@@ -76,6 +76,12 @@ Layout::Layout(const siluet_network* network) : spec(*NotNull("network", network
   }
 }
 
+void Layout::CheckInputs(const float* x, size_t rows) const {
+  for (size_t i = 0; features.count == 0 && i < rows * spec.columns; ++i) {
+    if (!std::isfinite(x[i])) Refuse("row ", i / spec.columns, " has the input ", x[i]);
+  }
+}
+
 std::span<float> Layout::Parameters() const {
   return {NotNull("parameters", spec.parameters), parameter_count};
 }

@@ -26,6 +26,7 @@ struct Layout {
   explicit Layout(const siluet_network* network);
 
   std::span<float> Parameters() const;
+  void CheckInputs(const float* x, size_t rows) const;  // only features give NaN and ∞ a meaning
   std::span<const Layer> Hidden() const { return std::span(layers).first(spec.hidden_count); }
   bool IsNormalized() const { return spec.normalization != SILUET_NO_NORM; }
   bool Classifies() const { return spec.task == SILUET_CLASSIFICATION; }

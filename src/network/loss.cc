@@ -60,10 +60,7 @@ Loss::Loss(const Layout& layout, const siluet_table& table, const float* class_w
       Refuse("the target of row ", i, " is ", target, ", but the classes are 0 to ", outputs_ - 1);
     }
   }
-  for (size_t i = 0; layout.features.count == 0 && i < table.rows * layout.spec.columns; ++i) {
-    if (!std::isfinite(table.x[i]))
-      Refuse("row ", i / layout.spec.columns, " has the input ", table.x[i]);
-  }
+  layout.CheckInputs(table.x, table.rows);
   CheckWeights("row", table.weights, table.rows);
   CheckWeights("class", class_weights_, outputs_);
 }

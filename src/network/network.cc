@@ -40,6 +40,7 @@ void Predict(const Layout& layout, const float* x, size_t rows, float* out, int 
       .CheckApart({{"x", x, CheckedCount({rows, layout.spec.columns}), sizeof(float)},
                    {"parameters", parameters.data(), parameters.size(), sizeof(float)}});
   if (rows == 0) return;
+  layout.CheckInputs(x, rows);
   Workers workers(ThreadsFor(layout, rows / 8, threads));  // they have to start, too
   Pass pass(layout, workers, rows);
   for (size_t first = 0; first < rows; first += pass.MostRows()) {

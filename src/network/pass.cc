@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "runtime/checks.h"
 #include "runtime/target.h"
@@ -17,6 +18,14 @@ using cpu::Range;
 constexpr size_t kLine = 16;  // floats
 
 size_t InLines(size_t count) { return DivideRoundingUp(count, kLine) * kLine; }
+
+constexpr size_t kMostInferenceFloats = size_t{1} << 24;  // in one layer
+
+size_t Widest(const Layout& layout) {
+  size_t widest = 0;
+  for (const Layer& layer : layout.layers) widest = std::max({widest, layer.inputs, layer.outputs});
+  return widest;
+}
 
 // Hands the blocks of a matrix that is already in memory to an epilogue, as a product would.
 void ForEachBlock(cpu::Rows<const float> matrix, size_t first_row, Range rows, Range columns,
@@ -39,7 +48,8 @@ Pass::Pass(const Layout& layout, Workers& workers, size_t most_rows)
     : layout_(layout),
       kernels_(ActiveTarget().dense()),
       workers_(workers),
-      most_rows_(std::min(most_rows, workers.Count() * cpu::kBandRows)),
+      most_rows_(std::min(
+          {most_rows, workers.Count() * cpu::kBandRows, kMostInferenceFloats / Widest(layout)})),
       trains_(false),
       dropout_{
           layout.spec.activation, layout.spec.parameter, SILUET_FLOAT32, 0, false, 0, 0, nullptr} {
@@ -61,8 +71,7 @@ Pass::Pass(const Layout& layout, Workers& workers, size_t most_rows, siluet_nois
                noise.seed,
                0,
                nullptr} {
-  if (!(noise.dropout >= 0 &&
-        noise.dropout < 1)) {  // NOLINT(readability-simplify-boolean-expr): NaN
+  if (std::isnan(noise.dropout) || noise.dropout < 0 || noise.dropout >= 1) {
     Refuse("dropout is ", noise.dropout, ", but must be at least 0 and below 1");
   }
   if (noise.kind > SILUET_ALPHA_DROPOUT) Refuse("there is no kind of dropout ", noise.kind);
@@ -81,9 +90,7 @@ Pass::Pass(const Layout& layout, Workers& workers, size_t most_rows, siluet_nois
 }
 
 void Pass::Allocate() {
-  size_t widest = 0;
-  for (const Layer& layer : layout_.layers)
-    widest = std::max({widest, layer.inputs, layer.outputs});
+  const size_t widest = Widest(layout_);
   buffers_.resize(layout_.layers.size());
   size_t workspace_bytes = 0;
   for (size_t l = 0; layout_.IsNormalized() && l < layout_.Hidden().size(); ++l) {

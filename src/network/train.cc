@@ -28,9 +28,9 @@ const siluet_training& Checked(const siluet_training& options, const Layout& lay
   // Equal batches are at least half as large, and BatchNorm needs two rows.
   const double smallest_batch = layout.spec.normalization == SILUET_BATCH_NORM ? 3 : 1;
   check("max_epochs", static_cast<double>(options.max_epochs), 0, 1e9);
-  check("batch_size", static_cast<double>(options.batch_size), smallest_batch, UINT32_MAX);
+  check("batch_size", static_cast<double>(options.batch_size), smallest_batch, 1e10);
   check("the rate", options.rate, 1e-30, 1e30);
-  check("the weight decay", options.weight_decay, 0, 1e30);
+  check("the weight decay times the rate", options.weight_decay * options.rate, 0, 1);
   check("the input scaling", options.input_scaling, 0, 1e6);
   check("averaging", options.averaging, 0, 1);
   return options;
@@ -73,6 +73,9 @@ class Trainer {
         optimizer_(layout, options, options.max_epochs * batches_, workers_),
         random_(options.noise.seed),
         kept_(layout.Parameters().begin(), layout.Parameters().end()) {
+    if (layout.spec.normalization == SILUET_BATCH_NORM && order_.size() < 2) {
+      Refuse("BatchNorm needs at least two training rows");
+    }
     const auto [rows, count] = options.validation;
     if (count == 0) return;
     CheckRows("validation", {NotNull("the validation rows", rows), count}, table, loss_);
@@ -90,7 +93,8 @@ class Trainer {
           (options_.patience > 0 && progress_.epochs - best.epochs >= options_.patience))
         break;
     }
-    if (validation_ && layout_.Classifies() && !is_cancelled_) validation_->Calibrate(kept_.data());
+    if (validation_ && layout_.Classifies() && best.epochs > 0)
+      validation_->Calibrate(kept_.data());
     if (!std::ranges::all_of(kept_, [](float parameter) { return std::isfinite(parameter); }))
       Diverge(NAN);
     std::ranges::copy(kept_, layout_.spec.parameters);
@@ -134,10 +138,10 @@ class Trainer {
 
   bool Report(bool is_epoch_end) {
     progress_.is_epoch_end = is_epoch_end;
-    is_cancelled_ =
-        options_.on_progress != nullptr && !options_.on_progress(options_.context, &progress_);
+    const bool goes_on =
+        options_.on_progress == nullptr || options_.on_progress(options_.context, &progress_);
     next_report_ = std::chrono::steady_clock::now() + kReportInterval;
-    return !is_cancelled_;
+    return goes_on;
   }
 
   [[noreturn]] void Diverge(double loss) const {
@@ -163,7 +167,6 @@ class Trainer {
 
   siluet_progress progress_{0, true, NAN, NAN};
   double first_loss_ = 0;
-  bool is_cancelled_ = false;
   std::chrono::steady_clock::time_point next_report_ =
       std::chrono::steady_clock::now() + kReportInterval;
 };

@@ -14,15 +14,15 @@ Validation::Validation(const Layout& layout, const Loss& loss, Batch rows, Worke
       scores_(rows.count) {}
 
 template <class Visit>
-void Validation::ForEachRow(float* parameters, size_t count, const Visit& visit) {
-  for (size_t first = 0; first < count; first += pass_.MostRows()) {
-    pass_.Run(parameters, rows_.Part(first, std::min(first + pass_.MostRows(), count)),
+void Validation::ForEachRow(float* parameters, Batch rows, const Visit& visit) {
+  for (size_t first = 0; first < rows.count; first += pass_.MostRows()) {
+    pass_.Run(parameters, rows.Part(first, std::min(first + pass_.MostRows(), rows.count)),
               [&](size_t i, float* outputs) { visit(first + i, outputs); });
   }
 }
 
 double Validation::Score(float* parameters) {
-  ForEachRow(parameters, rows_.count,
+  ForEachRow(parameters, rows_,
              [&](size_t i, float* outputs) { scores_[i] = loss_.Score(rows_.Row(i), outputs); });
   double total = 0;
   double total_weight = 0;
@@ -37,8 +37,10 @@ void Validation::Calibrate(float* parameters) {
   const size_t classes = layout_.spec.outputs;
   constexpr size_t kEnoughLogits = size_t{1} << 16;
   const size_t count = std::min(rows_.count, std::max<size_t>(kEnoughLogits / classes, 256));
+  std::vector<uint32_t> sample(count);  // from all over the rows, which may be sorted
+  for (size_t i = 0; i < count; ++i) sample[i] = rows_.Row(i * rows_.count / count);
   std::vector<float> logits(count * classes);
-  ForEachRow(parameters, count, [&](size_t i, float* outputs) {
+  ForEachRow(parameters, {rows_.x, count, sample.data()}, [&](size_t i, float* outputs) {
     std::copy_n(outputs, classes, &logits[i * classes]);
   });
 
@@ -51,9 +53,9 @@ void Validation::Calibrate(float* parameters) {
     for (size_t i = 0; i < count; ++i) {
       for (size_t c = 0; c < classes; ++c) p[c] = sharpness * logits[i * classes + c];
       ToProbabilities(p, layout_.spec.smoothing);
-      double loss = -std::log(p[loss_.Class(rows_.Row(i))]);
+      double loss = -std::log(p[loss_.Class(sample[i])]);
       for (const float probability : p) loss -= doubt * std::log(probability);
-      total += loss_.Weight(rows_.Row(i)) * loss;
+      total += loss_.Weight(sample[i]) * loss;
     }
     return total;
   };

@@ -17,9 +17,9 @@ class Validation {
   void Calibrate(float* parameters);
 
  private:
-  // Calls visit(i, outputs) on the first `count` rows, on any thread.
+  // Calls visit(i, outputs) for each row, on any thread.
   template <class Visit>
-  void ForEachRow(float* parameters, size_t count, const Visit& visit);
+  void ForEachRow(float* parameters, Batch rows, const Visit& visit);
 
   const Layout& layout_;
   const Loss& loss_;

@@ -1,5 +1,7 @@
 #include "runtime/workers.h"
 
+#include <algorithm>
+
 namespace siluet {
 
 Workers::Workers(size_t count)
@@ -66,8 +68,11 @@ void Workers::AwaitChange(uint64_t seen) {
 void Workers::Work(size_t worker) {
   for (size_t i = 0; i < Count(); ++i) {
     Share& share = shares_[(worker + i) % Count()];
-    for (int64_t task = share.next++; task < share.end; task = share.next++) {
-      tasks_(task, task + 1, job_);
+    // A quarter of what is left at a time: few claims, and little to wait for at the end.
+    for (int64_t left = share.end - share.next; left > 0; left = share.end - share.next) {
+      const int64_t count = std::clamp<int64_t>(left / 4, 1, kMostAtOnce);
+      const int64_t first = share.next.fetch_add(count);
+      if (first < share.end) tasks_(first, std::min(first + count, share.end), job_);
     }
   }
 }

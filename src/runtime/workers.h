@@ -29,6 +29,8 @@ class Workers {
   void Run(int64_t begin, int64_t end, siluet_tasks tasks, void* job);
 
  private:
+  static constexpr int64_t kMostAtOnce = 64;
+
   // Each thread starts on the same share of every job, whose data is then in its cache.
   struct alignas(128) Share {
     std::atomic<int64_t> next;

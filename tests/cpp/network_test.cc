@@ -153,6 +153,18 @@ TEST(Network, ACallbackCancelsAndItsExceptionPassesThrough) {
   EXPECT_THROW(network.train(data.AsTable(), training), std::out_of_range);
 }
 
+TEST(Network, CancelledAtItsLastEpochItIsCalibratedAllTheSame) {
+  const Quadrants data(300);
+  const auto validation_rows = Rows(0, 100);
+  std::vector<Network> networks(2, Network({5, {8}, 4}, 1));
+  Training training{.validation_rows = validation_rows};
+  training.options.max_epochs = 3;
+  networks[0].train(data.AsTable(), training);
+  training.on_progress = [](const Progress& progress) { return progress.epochs < 3; };
+  networks[1].train(data.AsTable(), training);
+  EXPECT_TRUE(SameBits(networks[0].parameters(), networks[1].parameters()));
+}
+
 TEST(Network, FeaturesArePiecewiseLinearInNearAndFarColumns) {
   for (const uint32_t far : {1U, 39U}) {
     Architecture architecture{40, {}, 1, SILUET_REGRESSION};
@@ -177,6 +189,8 @@ TEST(Network, NamesWhatItRefusesAndKeepsItsParameters) {
   const auto train = [&] { network.train(data.AsTable(), training); };
   training.options.rate = 100;
   EXPECT_TRUE(Refuses(train, "diverged"));
+  training.options.weight_decay = 1;
+  EXPECT_TRUE(Refuses(train, "the weight decay times the rate is 100"));
   const auto beyond = Rows(49, 51);
   training = {.validation_rows = beyond};
   EXPECT_TRUE(Refuses(train, "row 50 of 50"));
@@ -184,6 +198,8 @@ TEST(Network, NamesWhatItRefusesAndKeepsItsParameters) {
   EXPECT_TRUE(Refuses(train, "row 3 has the weight -1"));
   data.x[6] = NAN;
   EXPECT_TRUE(Refuses(train, "row 1 has the input nan"));
+  std::vector<float> out(200);
+  EXPECT_TRUE(Refuses([&] { network.predict(data.x, out); }, "row 1 has the input nan"));
   data.classes[2] = 4;
   EXPECT_TRUE(Refuses(train, "the classes are 0 to 3"));
   EXPECT_TRUE(Refuses([&] { network.train({}); }, "no rows"));

@@ -11,9 +11,11 @@ from siluet._catalog import ACTIVATIONS, choose
 from siluet._core import checked_parameter, kernels
 from siluet.torch._runtime import (
     DTYPES,
+    INFERENCE,
     Function,
     differentiate,
     has_kernel,
+    is_eager,
     laid_out_as,
     launch,
     needs_expression,
@@ -73,7 +75,7 @@ def named(name: str, options: Mapping[str, Any]) -> Activation:
 
 def _forward(x: Tensor, activation: Activation) -> Tensor:
     out = new_like(x)
-    launch(x, kernels.forward, activation.on(x), laid_out_as(out, x), out, x.numel())
+    launch(x, kernels.forward, activation.on(x), laid_out_as(out, x, out), out, x.numel())
     return out
 
 
@@ -90,12 +92,17 @@ class _Activate(Function):
         if needs_expression(grad):
             return *differentiate(ctx.activation.expression, [x], grad), None
         out = new_like(x)
-        inputs = laid_out_as(out, grad), laid_out_as(out, x)
+        grad = laid_out_as(out, grad, out)
+        inputs = grad, laid_out_as(out, x, None if grad is out else out)
         launch(x, kernels.backward, ctx.activation.on(x), *inputs, out, x.numel())
         return out, None
 
 
 def activate(x: Tensor, activation: Activation, inplace: bool = False) -> Tensor:
+    if is_eager() and type(x) is Tensor and not (inplace or x.requires_grad or x.is_neg()):
+        y = INFERENCE.activate(ACTIVATIONS[activation.name].number, activation.parameter, x)
+        if y is not None:
+            return y
     source = x.clone() if inplace and x.requires_grad else x  # backward reads the input
     if not activation.has_kernel(x):
         y = activation.expression(source)

@@ -20,7 +20,7 @@ _HUGE_PAGE_WORTH = 4 << 20
 # PyTorch's own threads, so that no second pool competes with them.
 _library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
 _CPU = kernels.torch_executor(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value)
-INFERENCE = kernels.Inference(Tensor, torch.nn.Parameter, _CPU)
+INFERENCE = kernels.Inference(Tensor, torch.nn.Parameter, torch.empty_like, _CPU)
 
 
 def _is_being_captured() -> bool:
@@ -78,11 +78,11 @@ def new_like(x: Tensor, memory_format: torch.memory_format = torch.preserve_form
     return out
 
 
-def laid_out_as(model: Tensor, x: Tensor) -> Tensor:
-    """x with the strides of `model`, which has no gaps."""
+def laid_out_as(model: Tensor, x: Tensor, spare: Tensor | None = None) -> Tensor:
+    """x with the strides of `model`, which has no gaps. A copy goes into `spare`, if given."""
     if x.stride() == model.stride() or (x.is_contiguous() and model.is_contiguous()):
         return x
-    return new_like(model).copy_(x)
+    return (new_like(model) if spare is None else spare).copy_(x)
 
 
 class Function(torch.autograd.Function):

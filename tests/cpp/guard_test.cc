@@ -1,0 +1,148 @@
+// Arrays that end, or start, at a page that may not be touched. Sanitizers miss masked accesses.
+
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "accuracy/measure.h"
+#include "cpp/support.h"
+#include "siluet/dense.h"
+#include "siluet/fused.h"
+
+namespace siluet::accuracy {
+namespace {
+
+using testing::Normal;
+using testing::SameBits;
+
+// Hands out copies of arrays: in ordinary memory, or against a guard page at one end.
+class Memory {
+ public:
+  enum Kind : uint8_t { kOrdinary, kGuardBefore, kGuardAfter };
+
+  explicit Memory(Kind kind) : kind_(kind) {}
+
+  template <class T>
+  T* Random(size_t count) {
+    const size_t page = sysconf(_SC_PAGESIZE);
+    const size_t bytes = count * sizeof(T);
+    const size_t inner = DivideRoundingUp(bytes + 256, page) * page;
+    auto* start = static_cast<char*>(
+        mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    mappings_.emplace_back(start, [=](char* data) { munmap(data, inner + 2 * page); });
+    mprotect(start + page, inner, PROT_READ | PROT_WRITE);
+    char* data = start + page +
+                 (kind_ == kGuardAfter ? inner - bytes
+                  : kind_ == kOrdinary ? 128
+                                       : 0);
+    std::ranges::copy(Normal<T>(count, mappings_.size()), reinterpret_cast<T*>(data));
+    arrays_.emplace_back(data, bytes);
+    return reinterpret_cast<T*>(data);
+  }
+
+  [[nodiscard]] bool Equals(const Memory& other) const {
+    return std::ranges::equal(arrays_, other.arrays_,
+                              [](auto a, auto b) { return SameBits(a, b); });
+  }
+
+ private:
+  Kind kind_;
+  std::vector<std::shared_ptr<char>> mappings_;
+  std::vector<std::span<char>> arrays_;
+};
+
+template <class Call>
+void ExpectToStayInside(const Call& call) {
+  for (const size_t count : {1, 3, 15, 17, 33, 67, 95, 130, 193, 3079}) {
+    Memory ordinary(Memory::kOrdinary);
+    call(ordinary, count);
+    for (const Memory::Kind kind : {Memory::kGuardBefore, Memory::kGuardAfter}) {
+      Memory guarded(kind);
+      call(guarded, count);
+      ASSERT_TRUE(guarded.Equals(ordinary)) << count;
+    }
+  }
+}
+
+template <class T>
+class GuardPages : public ::testing::Test {};
+TYPED_TEST_SUITE(GuardPages, testing::AllTypes);
+
+TYPED_TEST(GuardPages, AroundTheLoopOnEveryTarget) {
+  for (const cpu::Target& target : SupportedTargets()) {
+    for (const auto find : {target.kernel, target.gated_kernel}) {
+      for (const Direction direction : kDirections) {
+        ExpectToStayInside([&](Memory& memory, size_t count) {
+          const auto array = [&] { return memory.Random<TypeParam>(count); };
+          find(SILUET_GELU, kDtype<TypeParam>, direction)(
+              {.grad = array(), .x = array(), .out = array(), .up = array(), .grad_up = array()}, 0,
+              count);
+        });
+      }
+    }
+  }
+}
+
+TYPED_TEST(GuardPages, AroundDropout) {
+  ExpectToStayInside([](Memory& memory, size_t count) {
+    const siluet_dropout dropout{SILUET_SELU, 0, kDtype<TypeParam>, 0.3, true, 1, 0, nullptr};
+    const auto* x = memory.Random<TypeParam>(count);
+    auto* out = memory.Random<TypeParam>(count);
+    EXPECT_EQ(siluet_dropout_forward(&dropout, x, out, count, nullptr), SILUET_OK);
+    EXPECT_EQ(siluet_dropout_backward(&dropout, out, x, out, count, nullptr), SILUET_OK);
+  });
+}
+
+TYPED_TEST(GuardPages, AroundNormalization) {
+  using Wide = std::conditional_t<std::is_same_v<TypeParam, double>, double, float>;
+  for (const int form : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    ExpectToStayInside([&](Memory& memory, size_t count) {
+      siluet_norm norm{};
+      norm.dtype = kDtype<TypeParam>;
+      norm.batch = 2;
+      norm.channels = (form & 1) != 0 ? count : 3;
+      norm.spatial = (form & 1) != 0 ? 1 : count;
+      norm.channels_last = (form & 2) != 0;
+      norm.groups = form / 4;
+      norm.eps = 1e-5;
+      const size_t statistics = norm.groups == 0 ? norm.channels : norm.batch;
+      norm.weight = memory.Random<Wide>(norm.channels);
+      norm.bias = memory.Random<Wide>(norm.channels);
+      norm.mean = memory.Random<Wide>(statistics);
+      norm.variance = memory.Random<Wide>(statistics);
+      size_t bytes = 0;
+      ASSERT_EQ(siluet_norm_workspace_size(&norm, nullptr, &bytes), SILUET_OK);
+      norm.workspace = memory.Random<double>(bytes / sizeof(double));
+      const auto* x = memory.Random<TypeParam>(norm.batch * norm.channels * norm.spatial);
+      auto* out = memory.Random<TypeParam>(norm.batch * norm.channels * norm.spatial);
+      auto* grad_weight = memory.Random<Wide>(norm.channels);
+      auto* grad_bias = memory.Random<Wide>(norm.channels);
+      EXPECT_EQ(siluet_norm_forward(&norm, x, out, nullptr), SILUET_OK);
+      EXPECT_EQ(siluet_norm_backward(&norm, out, x, out, grad_weight, grad_bias, nullptr),
+                SILUET_OK);
+    });
+  }
+}
+
+TEST(GuardPagesOfFloats, AroundADenseLayer) {
+  ExpectToStayInside([](Memory& memory, size_t count) {
+    const auto array = [&](size_t size) { return memory.Random<float>(size); };
+    const size_t rows = count % 11 + 1;
+    const size_t outputs = count % 70 + 1;
+    const siluet_dense dense{SILUET_SELU,    0,   rows, count, outputs, array(count * outputs),
+                             array(outputs), 0.1, true, 1,     0};
+    const float* x = array(rows * count);
+    float* out = array(rows * outputs);
+    float* slope = array(rows * outputs);
+    EXPECT_EQ(siluet_dense_forward(&dense, x, out, slope, nullptr), SILUET_OK);
+    const siluet_dense_gradients gradients{slope, array(rows * count), array(count * outputs),
+                                           array(outputs)};
+    EXPECT_EQ(siluet_dense_backward(&dense, out, x, slope, gradients, nullptr), SILUET_OK);
+  });
+}
+
+}  // namespace
+}  // namespace siluet::accuracy
