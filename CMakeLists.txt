@@ -69,8 +69,7 @@ add_library(siluet_objects OBJECT
   src/runtime/workers.cc)
 target_include_directories(siluet_objects PUBLIC include src)
 target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threads::Threads)
-set_source_files_properties(src/runtime/catalog.cc PROPERTIES
-  COMPILE_DEFINITIONS SILUET_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(siluet_objects PRIVATE SILUET_VERSION="${PROJECT_VERSION}")
 # The error bounds count every rounding, so the compiler may neither fuse nor reorder.
 target_compile_options(siluet_objects PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>")

@@ -11,7 +11,8 @@ CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 
-.PHONY: demo test lint format generate sweep bench bench-fused bench-models cuda gpu-check build module clean
+.PHONY: demo test lint format generate sweep cuda gpu-check build module clean
+.PHONY: bench benchmarks hard-use sanitize emulate installs oldest huge
 
 demo: module
 	$(BIN)/python -m siluet demo
@@ -40,17 +41,71 @@ generate: $(addprefix build/generated/,$(GENERATED))
 sweep: build
 	$(BUILD)/tools/siluet_sweep $(ARGS)
 
-bench: module .venv/torch.stamp
-	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja
+BENCH = LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python
+ONLY_AVX2 = SILUET_TARGET=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 \
+  MKL_ENABLE_INSTRUCTIONS=AVX2 NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR" \
+  GLIBC_TUNABLES=glibc.cpu.hwcaps=-AVX512F
+
+# One at a time, or they would time one another.
+bench:
+	$(MAKE) -j1 $(addprefix bench-,elementwise avx2 surface frontier fused models network quality commands)
+
+bench-%: benchmarks
+	$(BENCH) benchmarks/$*.py $(ARGS)
+
+bench-avx2: benchmarks
+	$(ONLY_AVX2) $(BENCH) benchmarks/elementwise.py --without "ONNX Runtime" $(ARGS)
+
+bench-fused: benchmarks
+	$(BENCH) benchmarks/fused.py $(ARGS) ../shared/data/yolo26n_convs.csv
+
+bench-models: benchmarks
+	$(BENCH) benchmarks/models.py --no-page-faults
+	$(BENCH) benchmarks/models.py
+
+benchmarks: build .venv/torch.stamp .venv/bench.stamp
+	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja -DSILUET_BUILD=$(CURDIR)/$(BUILD)
 	$(BIN)/cmake --build build/benchmarks
-	LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python benchmarks/elementwise.py
 
-bench-fused: module .venv/torch.stamp
-	$(BIN)/python benchmarks/fused.py $(ARGS) ../shared/data/yolo26n_convs.csv
+# What is too slow for `make test`. CONTRIBUTING.md lists the programs that it needs.
+hard-use: sanitize emulate installs oldest huge
 
-bench-models: module .venv/torch.stamp
-	$(BIN)/python benchmarks/models.py --no-page-faults
-	$(BIN)/python benchmarks/models.py
+huge: module .venv/torch.stamp
+	$(BIN)/pytest -m huge
+
+# Builds the C++ tests in build/$(1), with the compiler $(2) and more options $(3), and runs them.
+define cpp_tests
+	$(BIN)/cmake -S . -B build/$(1) -G Ninja -DSILUET_DEVELOPER=ON -DCMAKE_CXX_COMPILER=$(2) $(3)
+	$(BIN)/cmake --build build/$(1) --target siluet_tests
+	setarch --addr-no-randomize $(BIN)/ctest --test-dir build/$(1)/tests --parallel 2 --output-on-failure $(4)
+endef
+sanitized = -DCMAKE_CXX_FLAGS="-fsanitize=$(1) -fno-sanitize-recover=all" -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG"
+
+sanitize: $(foreach c,g++ clang++,address-$(c) thread-$(c))
+
+address-%: .venv/build.stamp
+	$(call cpp_tests,$@,$*,$(call sanitized,address -fsanitize=undefined))
+
+thread-%: .venv/build.stamp
+	$(call cpp_tests,$@,$*,$(call sanitized,thread))
+
+# qemu itself fails on a fork among threads.
+emulate: build
+	qemu-x86_64 -cpu Opteron_G1 $(BUILD)/tests/siluet_tests --gtest_brief=1 --gtest_filter=-*Fork*
+	$(call cpp_tests,aarch64,aarch64-linux-gnu-g++,--toolchain cmake/aarch64.cmake,-E Fork)
+
+installs: .venv/build.stamp
+	tests/install/everywhere.sh
+
+oldest: build/oldest.stamp
+	build/oldest/bin/python -m pip install --quiet --no-deps --force-reinstall .
+	PYTHONPATH= build/oldest/bin/pytest
+
+build/oldest.stamp: pyproject.toml tests/install/oldest.txt
+	$(PYTHON) -m venv build/oldest
+	build/oldest/bin/python -m pip install --quiet 'pip>=25.1'
+	build/oldest/bin/python -m pip install --quiet -c tests/install/oldest.txt --group test --group torch
+	touch $@
 
 # Compiles the CUDA back end and reads its machine code. Needs nvcc, but no GPU.
 cuda: .venv/build.stamp .venv/cuda.stamp

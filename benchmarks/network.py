@@ -19,7 +19,7 @@ from tables import TABLES
 from timing import interleaved, print_table
 from workloads import remove_page_faults
 
-BATCH, EPOCHS, THREADS = 256, 8, 2
+BATCH, EPOCHS, THREADS = 256, 16, 2
 SHAPES = {"4 × 128": (128,) * 4, "8 × 256": (256,) * 8}
 PRODUCTS = ((256, 128, 128), (128, 256, 256), (256, 256, 256), (256, 512, 512), (512, 576, 1536))
 

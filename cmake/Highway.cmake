@@ -3,7 +3,7 @@ include(Provide)
 
 siluet_provide(hwy
   VERSION 1.3
-  CONDA libhwy=1.4.0
+  CONDA "libhwy>=1.3,<=1.4.0" # the older for aarch64
   GIT https://github.com/google/highway.git
   TAG 2607d3b5b0113992fe84d3848859eae13b3b52c1
   OPTIONS HWY_ENABLE_CONTRIB=OFF HWY_ENABLE_TESTS=OFF HWY_ENABLE_EXAMPLES=OFF HWY_ENABLE_INSTALL=OFF)

@@ -10,11 +10,14 @@ function(siluet_provide package)
 
   find_package(${package} ${arg_VERSION} CONFIG QUIET)
   find_program(SILUET_CONDA NAMES micromamba conda)
-  if(NOT ${package}_FOUND AND SILUET_CONDA AND NOT CMAKE_CROSSCOMPILING)
+  if(NOT CMAKE_CROSSCOMPILING)
+    # Dependencies would shadow the compiler's own C++ library.
+    set(SILUET_CONDA_OPTIONS --no-deps)
+  endif()
+  if(NOT ${package}_FOUND AND SILUET_CONDA AND SILUET_CONDA_OPTIONS)
     message(STATUS "Installing ${arg_CONDA} from conda-forge")
-    # Without its dependencies, which would shadow the compiler's own C++ library.
     execute_process(
-      COMMAND "${SILUET_CONDA}" create --yes --quiet --no-deps --override-channels
+      COMMAND "${SILUET_CONDA}" create --yes --quiet ${SILUET_CONDA_OPTIONS} --override-channels
               --channel conda-forge --prefix "${prefix}" ${arg_CONDA}
       OUTPUT_QUIET)
     find_package(${package} ${arg_VERSION} CONFIG QUIET PATHS "${prefix}" NO_DEFAULT_PATH)

@@ -1,8 +1,10 @@
 cmake_minimum_required(VERSION 3.25)
 project(siluet_examples LANGUAGES C CXX)
 
-if(NOT TARGET siluet::siluet)
-  find_package(siluet 0.1 REQUIRED)
+if(SILUET_SOURCE) # a checkout, to build as a subproject
+  add_subdirectory("${SILUET_SOURCE}" siluet)
+elseif(NOT TARGET siluet::siluet)
+  find_package(siluet REQUIRED)
 endif()
 
 enable_testing()

@@ -19,6 +19,14 @@ add_executable(siluet_tests
 target_include_directories(siluet_tests PRIVATE .)
 target_link_libraries(siluet_tests PRIVATE siluet_objects siluet_cuda GTest::gtest_main)
 
+include(GoogleTest)
+gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+# The rest bring sanitizers or builds of their own, and so suit only a plain, native build.
+if(CMAKE_CROSSCOMPILING OR CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  return()
+endif()
+
 add_library(siluet_simulated_cuda OBJECT cuda/simulated_backend.cc)
 target_include_directories(siluet_simulated_cuda PUBLIC .)
 target_link_libraries(siluet_simulated_cuda PRIVATE siluet_objects)
@@ -27,10 +35,29 @@ target_compile_options(siluet_simulated_cuda PRIVATE
 add_executable(siluet_cuda_tests cuda/simulation_test.cc)
 target_link_libraries(siluet_cuda_tests PRIVATE siluet_objects siluet_simulated_cuda GTest::gtest_main)
 target_link_options(siluet_cuda_tests PRIVATE -fsanitize=address,alignment)
-
-include(GoogleTest)
 gtest_discover_tests(siluet_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
-gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+# The threads under ThreadSanitizer, around kernels that are too slow to build a second time.
+get_target_property(threaded_sources siluet_objects SOURCES)
+list(FILTER threaded_sources INCLUDE REGEX "^src/(network|runtime)/")
+list(TRANSFORM threaded_sources PREPEND "${PROJECT_SOURCE_DIR}/")
+add_executable(siluet_race_tests cpp/allocations.cc cpp/network_test.cc cpp/threads_test.cc
+  ${threaded_sources} "$<FILTER:$<TARGET_OBJECTS:siluet_objects>,INCLUDE,/src/cpu/>"
+  "${PROJECT_SOURCE_DIR}/src/cuda/absent.cc")
+target_include_directories(siluet_race_tests PRIVATE . ../include ../src)
+target_compile_definitions(siluet_race_tests PRIVATE SILUET_VERSION="${PROJECT_VERSION}")
+target_compile_options(siluet_race_tests PRIVATE -O1 -fsanitize=thread)
+target_link_options(siluet_race_tests PRIVATE -fsanitize=thread)
+target_link_libraries(siluet_race_tests PRIVATE siluet_highway GTest::gtest_main)
+# Older sanitizers cannot cope with all of Linux's address randomization.
+add_test(NAME Races COMMAND setarch --addr-no-randomize $<TARGET_FILE:siluet_race_tests>)
+
+find_program(SILUET_QEMU qemu-x86_64)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  add_test(NAME RunsWithOnlySse2 COMMAND "${SILUET_QEMU}" -cpu Opteron_G1
+    $<TARGET_FILE:siluet_tests> --gtest_filter=Api.*:Fused.*:Dense.*:Guard*)
+  set_tests_properties(RunsWithOnlySse2 PROPERTIES DISABLED "$<NOT:$<BOOL:${SILUET_QEMU}>>")
+endif()
 
 # The examples, built as a stranger would against an installed copy.
 set(prefix "${CMAKE_CURRENT_BINARY_DIR}/installed")
@@ -42,5 +69,8 @@ add_test(NAME Package.ServesCAndCpp
     --build-generator "${CMAKE_GENERATOR}" --build-makeprogram "${CMAKE_MAKE_PROGRAM}"
     --build-options "-DCMAKE_PREFIX_PATH=${prefix}"
     --test-command "${CMAKE_CTEST_COMMAND}" --output-on-failure --no-tests=error)
+add_test(NAME Package.ServesPkgConfigAndExportsOnlyItsApi
+  COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/install/pkg_config.sh" "${prefix}" "${CMAKE_INSTALL_LIBDIR}")
 set_tests_properties(Package.Installs PROPERTIES FIXTURES_SETUP installed)
-set_tests_properties(Package.ServesCAndCpp PROPERTIES FIXTURES_REQUIRED installed)
+set_tests_properties(Package.ServesCAndCpp Package.ServesPkgConfigAndExportsOnlyItsApi
+  PROPERTIES FIXTURES_REQUIRED installed)

@@ -147,7 +147,7 @@ def fit_normal(form: Format) -> Fit:
 
 def eighths(offset: mpf) -> list[tuple[mpf, mpf]]:
     """Spans of a >= 0: the eighths of a + offset's binades, in the order of its bits 20 to 24."""
-    spans = {}
+    spans: dict[int, tuple[mpf, mpf]] = {}
     start = offset
     while len(spans) < 32:
         binade = int(mp.floor(mp.log(start, 2) + mp.eps * 8))

@@ -49,6 +49,11 @@ struct Product {
   Factor left;
   Factor right;
   const float* bias = nullptr;
+
+  // Memory that another core may hold, fetched while this one multiplies: where the epilogue will
+  // put the result, and what the next product will read.
+  Rows<const float> destination{};
+  std::span<const float> upcoming{};
 };
 
 inline constexpr size_t kStripRows = 6;  // that stay in registers

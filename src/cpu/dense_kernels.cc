@@ -128,7 +128,6 @@ class TargetDenseKernels final : public cpu::DenseKernels {
       const V second = average(second_moments, Mul(gradient, gradient), step.second_decay);
       const V change = Div(first, Add(Sqrt(second), Splat<V>(step.eps)));
       float* place = weights.At(row, column);
-      Prefetch(Address(place + spot.index, cpu::kBlockRows * weights.stride * sizeof(float)));
       spot.Store(
           NegMulAdd(change, Splat<V>(step.rate), Mul(spot.Load(place), Splat<V>(step.shrinkage))),
           place);

@@ -11,6 +11,8 @@ class Multiplier {
   static constexpr size_t kVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;  // by registers
   static constexpr size_t kStripColumns = kVectors * kLanes;
   static constexpr size_t kMostDepth = 288;
+  static constexpr size_t kLine = 16;  // floats
+  static constexpr size_t kMostLines = 64;
 
  public:
   explicit Multiplier(const cpu::Product& product) : product_(product) {}
@@ -31,6 +33,11 @@ class Multiplier {
     alignas(64) std::array<float, cpu::kBlockColumns> bias{};
     if (product_.bias != nullptr)
       std::copy_n(product_.bias + columns.begin, columns.Size(), bias.data());
+
+    const size_t lines = product_.upcoming.size() / kLine;
+    next_line_ = lines * columns.begin / product_.columns;
+    lines_per_strip_ = std::min(
+        lines * columns.Size() / product_.columns * cpu::kStripRows / rows.Size(), kMostLines);
 
     const size_t slices = std::max<size_t>(DivideRoundingUp(product_.depth, kMostDepth), 1);
     for (size_t slice = 0; slice < slices; ++slice) {
@@ -108,10 +115,23 @@ class Multiplier {
         const size_t rows = std::min(cpu::kStripRows, block.rows.Size() - row);
         const size_t corner =
             (block.rows.begin + row) * left.row_stride + depth.begin * left.column_stride;
+        if (column == 0)
+          Fetch({block.rows.begin + row, block.rows.begin + row + rows}, block.columns);
         kStrips[(rows - 1) * kVectors + vectors - 1](
             left, corner, PanelAt(column), depth.Size(), {start.At(row, column), start.stride},
             {block.sums.At(row, column), block.sums.stride});
       }
+    }
+  }
+
+  void Fetch(cpu::Range rows, cpu::Range columns) {
+    for (size_t row = rows.begin; product_.destination.data != nullptr && row < rows.end; ++row) {
+      for (size_t column = columns.begin; column < columns.end; column += kLine) {
+        PrefetchToWrite(product_.destination.At(row, column));
+      }
+    }
+    for (size_t i = 0; i < lines_per_strip_; ++i) {
+      Prefetch(Address(product_.upcoming.data(), next_line_++ * kLine * sizeof(float)));
     }
   }
 
@@ -146,6 +166,8 @@ class Multiplier {
   alignas(64) std::array<float, kMostDepth * cpu::kBlockColumns> panel_;
   alignas(64) std::array<float, cpu::kBandRows * cpu::kBlockColumns> sums_;
   const cpu::Product& product_;
+  size_t next_line_ = 0;  // of what is upcoming
+  size_t lines_per_strip_ = 0;
 };
 
 }  // namespace siluet::SILUET_TARGET

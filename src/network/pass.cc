@@ -170,12 +170,17 @@ void Pass::Forward(Range rows, const siluet_executor* executor) const {
     const Layer& layer = layout_.layers[l];
     const Buffers& buffers = buffers_[l];
     for (size_t i = rows.begin; i < rows.end; ++i) *buffers.inputs.At(i, layer.inputs) = 1;
-    const cpu::Product product{batch_.count, layer.outputs, layer.inputs + 1,
-                               Factor::Of(buffers.inputs), Factor::Of(layer.In(parameters_))};
+    cpu::Product product{batch_.count, layer.outputs, layer.inputs + 1, Factor::Of(buffers.inputs),
+                         Factor::Of(layer.In(parameters_))};
     const auto store = [&](const Block& block) { kernels_.Store(block, buffers.sums); };
     if (l + 1 == buffers_.size())
       return kernels_.MultiplyInParallel(product, rows, executor, store);
 
+    if (trains_) {
+      const Layer& next = layout_.layers[l + 1];
+      product.destination = buffers_[l + 1].inputs.Const();
+      product.upcoming = {parameters_ + next.offset, next.NormRow() * next.outputs};
+    }
     siluet_dropout dropout = dropout_;
     dropout.stream += l;
     const auto activate = [&](const Block& block) {
@@ -194,11 +199,11 @@ void Pass::Backward(Range rows, const siluet_executor* executor) const {
   for (size_t l = buffers_.size() - 1; l > 0; --l) {
     const Layer& layer = layout_.layers[l];
     const Buffers& below = buffers_[l - 1];
-    const cpu::Product product{batch_.count, layer.inputs, layer.outputs,
-                               Factor::Of(buffers_[l].sums),
-                               Factor::Of(layer.In(parameters_)).Transposed()};
+    cpu::Product product{batch_.count, layer.inputs, layer.outputs, Factor::Of(buffers_[l].sums),
+                         Factor::Of(layer.In(parameters_)).Transposed()};
     const cpu::Rows<float> out{layout_.IsNormalized() ? normalized_ : below.sums.data,
                                layer.inputs};
+    product.destination = out.Const();
     kernels_.MultiplyInParallel(product, rows, executor, [&](const Block& block) {
       kernels_.Store(block, out, below.slopes.Const());
     });
@@ -213,8 +218,13 @@ void Pass::Backward(Range rows, const siluet_executor* executor) const {
 void Pass::Gradient(const Panel& panel, cpu::Epilogue epilogue) const {
   const Layer& layer = layout_.layers[panel.layer];
   const Buffers& buffers = buffers_[panel.layer];
-  const cpu::Product product{layer.NormRow(), layer.outputs, batch_.count,
-                             Factor::Of(buffers.inputs).Transposed(), Factor::Of(buffers.sums)};
+  cpu::Product product{layer.NormRow(), layer.outputs, batch_.count,
+                       Factor::Of(buffers.inputs).Transposed(), Factor::Of(buffers.sums)};
+  product.destination = layer.In(parameters_).Const();
+  if (panel.layer + 1 < buffers_.size()) {
+    const cpu::Rows<float> next = buffers_[panel.layer + 1].sums;
+    product.upcoming = {next.data, batch_.count * next.stride};
+  }
   kernels_.Multiply(product, {0, product.rows}, panel.columns, epilogue);
   if (!layout_.IsNormalized() || panel.layer + 1 == buffers_.size()) return;
   ForEachBlock({buffers.statistics, layer.outputs}, layer.NormRow(),

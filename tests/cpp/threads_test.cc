@@ -90,6 +90,7 @@ TEST_F(Threads, ServeNestedCalls) {
 }
 
 TEST_F(Threads, SurviveAForkWhileBusy) {
+  if (HWY_IS_TSAN) GTEST_SKIP() << "ThreadSanitizer lets no forked child start threads";
   ASSERT_TRUE(CallIsRight());
   std::thread busy([&] { EXPECT_TRUE(CallIsRight()); });
   const pid_t child = fork();

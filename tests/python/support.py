@@ -1,3 +1,5 @@
+import gc
+import mmap
 import os
 import subprocess
 import sys
@@ -94,3 +96,14 @@ def with_thread_counts(call):
         results.append(call())
     siluet.set_num_threads(before)
     return results
+
+
+def resident_growth(call, times):
+    """In bytes, over many calls that follow as many."""
+    sizes = []
+    for _ in range(2):
+        for _ in range(times):
+            call()
+        gc.collect()
+        sizes.append(int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE)
+    return sizes[1] - sizes[0]

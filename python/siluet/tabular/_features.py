@@ -21,11 +21,6 @@ class _Piece(NamedTuple):
     above: float
     missing: float
 
-    def at(self, x: Any) -> Any:
-        y = self.start + self.slope * (x - self.low)
-        y[x < self.low], y[x > self.high], y[np.isnan(x)] = self.below, self.above, self.missing
-        return y
-
 
 def _ramp(low: float, high: float) -> _Piece:
     return _Piece(low, high, 0, 1 / (high - low), 0, 1, np.nan)
@@ -51,19 +46,26 @@ def _groups(values: Any, counts: Any, is_category: bool, bins: int) -> list[list
     return [[_ramp(*_WHOLE_RANGE)], missing, [_ramp(*ends) for ends in pairwise(knots)]]
 
 
-def _centred(piece: _Piece, values: Any, counts: Any) -> tuple[list[float], float]:
-    """The piece less its mean, which also stands for a missing value; and its variance."""
-    y = piece.at(values)
-    known = ~np.isnan(y)
-    mean = np.average(y[known], weights=counts[known])
-    variance = np.sum(counts[known] * (y[known] - mean) ** 2) / counts.sum()
+def _centred(piece: _Piece, values: Any, ranks: Any) -> tuple[list[float], float]:
+    """The piece less its mean, which also stands for a missing value; and its variance.
+
+    The values are sorted, with any NaN last, and `ranks[i]` rows come before value i.
+    """
     low, high, start, slope, *levels = piece
-    return [low, high, start - mean, slope, *np.nan_to_num(np.array(levels) - mean)], variance
+    first, end, known = values.searchsorted([low, np.nextafter(high, np.inf), np.nan])
+    y = np.concatenate([levels, start + slope * (values[first:end] - low)])
+    outside = ranks[first], ranks[known] - ranks[end], ranks[-1] - ranks[known]
+    counts = np.concatenate([outside, np.diff(ranks[first : end + 1])])
+    has_level = ~np.isnan(y)
+    mean = np.average(y[has_level], weights=counts[has_level])
+    y = np.where(has_level, y - mean, 0)
+    return [low, high, start - mean, slope, *y[:3]], np.sum(counts * y**2) / ranks[-1]
 
 
 def _standardized(column: int, pieces: list[_Piece], values: Any, counts: Any) -> Any:
     """The pieces that vary, as siluet_features with variances that sum to 1."""
-    centred = [_centred(piece, values, counts) for piece in pieces]
+    ranks = np.concatenate([[0], counts.cumsum()])
+    centred = [_centred(piece, values, ranks) for piece in pieces]
     rows = [[column, *fields] for fields, variance in centred if variance > 1e-12]
     features = np.array(rows).reshape(-1, 8)
     features[:, 3:] /= np.sqrt(sum(variance for _, variance in centred))
