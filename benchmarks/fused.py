@@ -15,8 +15,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+import siluet
 import siluet.torch as st
-from timing import interleaved, print_table
+from timing import Call, interleaved, print_table
 from workloads import LAYOUTS, batch_norm_sides, both_ways, remove_page_faults, swiglu
 
 
@@ -75,6 +76,35 @@ def workloads(table: Path) -> Iterator[tuple[str, Iterator[Case] | list[Case]]]:
             )
 
 
+def other_rows() -> Iterator[list[str]]:
+    """Forward only, through NumPy."""
+    x = torch.randn(512, 3072)
+    codes = torch.randint(-128, 128, x.shape, dtype=torch.int8)
+    table = torch.randint(-128, 128, [256], dtype=torch.int8)
+    array = x.numpy()
+    cases: dict[str, tuple[Call, Call]] = {
+        "GeGLU": (
+            lambda: siluet.geglu(array[:, :1536], array[:, 1536:]),
+            lambda: F.gelu(x[:, :1536]) * x[:, 1536:],
+        ),
+        "SwiGLU on interleaved pairs": (
+            lambda: siluet.swiglu(array[:, ::2], array[:, 1::2]),
+            lambda: swiglu(x[:, ::2], x[:, 1::2]),
+        ),
+        "SiLU on int8 codes, beside a table lookup": (
+            lambda: siluet.quantized(codes.numpy(), "silu", scale=0.1, out_scale=0.1),
+            lambda: table[codes.view(torch.uint8).int()],
+        ),
+        "LeCun normal weights": (
+            lambda: siluet.lecun_normal(array.shape, fan_in=3072, seed=0),
+            lambda: torch.empty_like(x).normal_(0, 3072**-0.5),
+        ),
+    }
+    for label, calls in cases.items():
+        ours, theirs = interleaved(dict(enumerate(calls)), 11, pause=0.01, turn=0.01).values()
+        yield [label, f"{ours * 1e3:.2f}", f"{theirs / ours:.2f}×"]
+
+
 def seconds(case: Case, compiled: bool) -> dict[str, float]:
     sides = dict(case.sides)
     if compiled:
@@ -110,6 +140,7 @@ def main() -> None:
         ["", "siluet", "Eager", "torch.compile", "Share of the memory limit"],
         rows(arguments.table, not arguments.no_compile),
     )
+    print_table("Forward, on 512 × 3072 elements", ["", "siluet", "Eager"], other_rows())
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def from_c() -> None:
         sides = {"silu": peers.siluet_c("silu", operands), "oneDNN": peers.onednn("silu", operands)}
         sides |= {name: peers.siluet_c(name, operands) for name in ("gelu", "relu")}
         calls = {(side, n): with_threads(n, call) for side, call in sides.items() for n in (1, 2)}
-        t = interleaved(calls, rounds=15, pause=SPINNING, turn=5e-3)
+        t = interleaved(calls, rounds=7, pause=SPINNING, turn=0.03)
         ratios = [t["oneDNN", n] / t["silu", n] for n in (1, 2)]
         ratios += [t[name, 1] / t[name, 2] for name in ("silu", "gelu", "relu")]
         return [f"{count:,}", f"{t['silu', 1] / count * 1e9:.3f}", *(f"{r:.2f}×" for r in ratios)]
@@ -53,7 +53,7 @@ def from_c() -> None:
 
 
 def against(ours: Call, theirs: Call) -> str:
-    t = interleaved({"ours": ours, "theirs": theirs}, rounds=11, pause=SPINNING, turn=5e-3)
+    t = interleaved({"ours": ours, "theirs": theirs}, rounds=7, pause=SPINNING, turn=0.02)
     return f"{t['theirs'] / t['ours']:.2f}×"
 
 

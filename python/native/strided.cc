@@ -2,9 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
+#include <cstdint>
+#include <utility>
 
+#include "runtime/errors.h"
+#include "runtime/parallel.h"
 #include "runtime/strided.h"
+#include "siluet/siluet.hpp"
 
 namespace siluet::python {
 namespace {
@@ -27,31 +31,19 @@ siluet_status RunContiguous(const StridedCall& call, char* grad, char* x, char* 
                                nullptr);
 }
 
-}  // namespace
-
-siluet_status Run(const StridedCall& call, ptrdiff_t count) {
+// The inputs that are `direct` need no copy.
+siluet_status RunInBlocks(const StridedCall& call, bool direct_grad, bool direct_x, ptrdiff_t begin,
+                          ptrdiff_t end) {
   const ptrdiff_t size = call.element_size;
   const bool direct_out = call.out.stride == size;
-  // NumPy copies for most overlaps, but not where an input runs ahead of the output.
-  const auto is_direct = [&](Strided input) {
-    if (input.data == nullptr) return true;
-    const ptrdiff_t distance = std::abs(input.data - call.out.data);
-    return input.stride == size && (distance == 0 || distance >= count * size);
-  };
-  const bool direct_grad = is_direct(call.grad);
-  const bool direct_x = is_direct(call.x);
-  if (direct_grad && direct_x && direct_out) {
-    return RunContiguous(call, call.grad.data, call.x.data, call.out.data, count);
-  }
-
   Block grad_block;
   Block x_block;
-  for (ptrdiff_t i = 0; i < count; i += kBlockBytes / size) {
-    const ptrdiff_t n = std::min(kBlockBytes / size, count - i);
+  for (ptrdiff_t i = begin; i < end; i += kBlockBytes / size) {
+    const ptrdiff_t n = std::min(kBlockBytes / size, end - i);
     const auto gather = [&](Strided input, bool direct, Block& block) {
       if (direct) return input.From(i).data;
       // A broadcast gradient is the same in every block.
-      if (i == 0 || input.stride != 0 || !direct_out)
+      if (i == begin || input.stride != 0 || !direct_out)
         Copy(input.From(i), {block.data(), size}, n, size);
       return block.data();
     };
@@ -62,6 +54,43 @@ siluet_status Run(const StridedCall& call, ptrdiff_t count) {
     if (!direct_out) Copy({out, size}, call.out.From(i), n, size);
   }
   return SILUET_OK;
+}
+
+// NumPy copies for most overlaps, but not where an input runs ahead of the output.
+bool IsSameOrApart(Strided input, const StridedCall& call, ptrdiff_t count) {
+  const Strided out = call.out;
+  if (input.data == nullptr || (input.data == out.data && input.stride == out.stride)) return true;
+  const auto extent = [&](Strided array) {
+    const auto first = reinterpret_cast<intptr_t>(array.data);
+    const intptr_t last = first + (count - 1) * array.stride;
+    return std::pair(std::min(first, last), std::max(first, last) + call.element_size - 1);
+  };
+  return extent(input).second < extent(out).first || extent(out).second < extent(input).first;
+}
+
+}  // namespace
+
+siluet_status Run(const StridedCall& call, ptrdiff_t count) {
+  const ptrdiff_t size = call.element_size;
+  const bool apart_grad = IsSameOrApart(call.grad, call, count);
+  const bool apart_x = IsSameOrApart(call.x, call, count);
+  const bool direct_grad = call.grad.data == nullptr || (apart_grad && call.grad.stride == size);
+  const bool direct_x = apart_x && call.x.stride == size;
+  if (direct_grad && direct_x && call.out.stride == size) {
+    return RunContiguous(call, call.grad.data, call.x.data, call.out.data, count);
+  }
+  if (count * size <= static_cast<ptrdiff_t>(kTaskBytes) || !apart_grad || !apart_x ||
+      call.out.stride == 0) {
+    return RunInBlocks(call, direct_grad, direct_x, 0, count);
+  }
+  return StatusOf([&] {
+    // Whatever would be refused is refused here, before anything is written.
+    detail::check(RunContiguous(call, call.grad.data, call.x.data, call.out.data, 0));
+    ParallelFor(nullptr, count, 4 * kBlockBytes / size, [&](size_t begin, size_t end) {
+      RunInBlocks(call, direct_grad, direct_x, static_cast<ptrdiff_t>(begin),
+                  static_cast<ptrdiff_t>(end));
+    });
+  });
 }
 
 }  // namespace siluet::python

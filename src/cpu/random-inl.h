@@ -79,14 +79,27 @@ void FillNormal(siluet_dtype dtype, double deviation, uint64_t seed, void* out, 
     alignas(64) std::array<uint32_t, kTileElements<T>> words;
     FillWords(seed, kStream, tile.offset, tile.Size(), words.data());
     Buffer<T> buffer;
-    T* result = stage.Open(out, tile, buffer.data());
-    for (size_t i = 0; i < tile.Size(); i += 2) {
-      const double radius = deviation * std::sqrt(-2 * std::log((words[i] + 0.5) * 0x1p-32));
-      const double angle = 2 * std::numbers::pi * 0x1p-32 * words[i + 1];
-      const std::array pair{radius * std::cos(angle), radius * std::sin(angle)};
-      std::copy_n(pair.begin(), std::min<size_t>(2, tile.Size() - i), result + i);
+    const hn::ScalableTag<T> d;
+    const hn::Rebind<uint32_t, decltype(d)> du;
+    const auto uniform = [&](auto word) SILUET_LAMBDA {  // above 0, and at most 1
+      if constexpr (std::is_same_v<T, float>) {
+        return MulAdd(hn::ConvertTo(d, word), hn::Set(d, 0x1p-32), hn::Set(d, 0x1p-33));
+      } else {
+        return MulAdd(hn::PromoteTo(d, word), hn::Set(d, 0x1p-32), hn::Set(d, 0x1p-33));
+      }
+    };
+    for (size_t i = 0; i < tile.Size(); i += 2 * hn::Lanes(d)) {
+      hn::Vec<decltype(du)> first;
+      hn::Vec<decltype(du)> second;
+      hn::LoadInterleaved2(du, &words[i], first, second);
+      const auto square = Mul(hn::Log(d, uniform(first)), hn::Set(d, -2));
+      const auto radius = Mul(Sqrt(square), hn::Set(d, deviation));
+      Lanes<T> sine;
+      Lanes<T> cosine;
+      hn::SinCos(d, Mul(uniform(second), hn::Set(d, 2 * std::numbers::pi)), sine, cosine);
+      hn::StoreInterleaved2(Mul(radius, cosine), Mul(radius, sine), d, &buffer[i]);
     }
-    stage.Close(out, tile, result);
+    stage.Write(out, tile, buffer.data());
   });
 }
 

@@ -92,9 +92,12 @@ class Stage {
   }
 
   void Close(void* array, const Tile& tile, const T* opened) const {
-    if (IsDirect(tile)) return;
+    if (!IsDirect(tile)) Write(array, tile, opened);
+  }
+
+  void Write(void* array, const Tile& tile, const T* buffer) const {
     ForEachRun(tile, [&]<class Stored>(size_t offset, size_t in_buffer, size_t count) HWY_ATTR {
-      NarrowRun(opened + in_buffer, static_cast<Stored*>(array) + offset, count);
+      NarrowRun(buffer + in_buffer, static_cast<Stored*>(array) + offset, count);
     });
   }
 
