@@ -79,8 +79,8 @@ _TANH = {"approximate": "tanh"}
 
 # fmt: off
 _KNOWN = {
-    "silu": Names(Aten("silu"), Aten("silu_backward"), ("swish", 1, 0), ("QuickGelu", {"alpha": 1.0}),
-                  lambda x, out: np.divide(x, 1 + np.exp(-x), out)),
+    "silu": Names(Aten("silu"), Aten("silu_backward"), ("swish", 1, 0),
+                  ("QuickGelu", {"alpha": 1.0}), lambda x, out: np.divide(x, 1 + np.exp(-x), out)),
     "swish": Names(None, None, ("swish", 1, 0), None),
     "gelu": Names(Aten("gelu"), Aten("gelu_backward"), ("gelu_erf", 0, 0), ("Gelu", {}),
                   lambda x, out: np.multiply(x, special.ndtr(x), out)),
@@ -100,7 +100,8 @@ _KNOWN = {
                   ("Relu", {}), lambda x, out: np.maximum(x, 0, out=out)),
     "leaky_relu": Names(Aten("leaky_relu"), Aten("leaky_relu_backward", (0.01, False)),
                         ("relu", 0.01, 0), ("LeakyRelu", {})),
-    "relu6": Names(Aten("hardtanh", (0, 6)), Aten("hardtanh_backward", (0, 6)), ("clip", 0, 6), None),
+    "relu6": Names(Aten("hardtanh", (0, 6)), Aten("hardtanh_backward", (0, 6)), ("clip", 0, 6),
+                   None),
     "hardsigmoid": Names(Aten("hardsigmoid"), Aten("hardsigmoid_backward"),
                          ("hardsigmoid", 1 / 6, 0.5), ("HardSigmoid", {"alpha": 1 / 6})),
     "hardswish": Names(Aten("hardswish"), Aten("hardswish_backward"), ("hardswish", 1 / 6, 0.5),

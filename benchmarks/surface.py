@@ -1,4 +1,4 @@
-"""SiLU by size, thread count, layout and interface; and every function by values and out of cache."""
+"""SiLU by size, threads, layout and interface; every function by values, and out of cache."""
 
 import argparse
 from collections.abc import Callable, Iterator

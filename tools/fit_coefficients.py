@@ -249,10 +249,12 @@ def pieces() -> Iterator[str]:
     yield from piecewise("kNormalPieces", fit_normal_pieces())
 
     yield family("kTanhPieces", "class T", "tanh a = P(a), by bits 20 to 24 of a + kTanhOffset")
-    for form in (FLOAT, *ROUGH):
+    for form in (FLOAT, FLOAT16):
         fits = [fit_tanh_piece(form, span) for span in eighths(TANH_OFFSET)]
         yield "template <>"
         yield from piecewise(f"kTanhPieces<{form.name}>", fits)
+    yield "template <>  // one term fewer would be too few"
+    yield "inline constexpr auto kTanhPieces<ForBfloat16> = kTanhPieces<ForFloat16>;"
 
     meaning = "Φ(-a) = P(a - its centre), by a (kTailSlope a + kTailStart), rounded"
     yield family("kTailPieces", "class T", meaning)

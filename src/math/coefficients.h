@@ -271,38 +271,8 @@ inline constexpr Pieces<4> kTanhPieces<ForFloat16>{{
      -0x1.1851fep-3F, -0x1.c25c82p-5F, 0x1.c5454p-7F,   0x1.05656p-4F,   0x1.82ecep-4F,
      0x1.bce02ep-4F,  0x1.c4a82cp-4F},
 }};
-template <>
-// error 16.91
-inline constexpr Pieces<4> kTanhPieces<ForBfloat16>{{
-    {-0x1.0cf9dap-4F, 0x1.126992p-6F,   0x1.212456p-3F,  0x1.222814p-2F,  0x1.b188fap-2F,
-     0x1.192f3p-1F,   0x1.4fa1dap-1F,   0x1.7bb68ap-1F,  0x1.ab7788p-1F,  0x1.d40336p-1F,
-     0x1.e9ef3ap-1F,  0x1.f53fb2p-1F,   0x1.fae2acp-1F,  0x1.fd9d86p-1F,  0x1.fee836p-1F,
-     0x1.ff81aap-1F,  0x1.ffd8bcp-1F,   0x1.fff888p-1F,  0x1p+0F,         0x1p+0F,
-     0x0p+0F,         -0x1.a814c6p-19F, -0x1.7426ap-15F, -0x1.ecaa6p-13F, -0x1.418fd2p-10F,
-     -0x1.736918p-8F, -0x1.040cfp-6F,   -0x1.0a537cp-5F, -0x1.b4ab5ap-5F, -0x1.2cdbccp-4F,
-     -0x1.65238ap-4F, -0x1.6eb51cp-4F},
-    {0x1.565c08p+0F, 0x1.2c551ep+0F,  0x1.eb636ap-1F, 0x1.7dfb12p-1F, 0x1.1e27b8p-1F,
-     0x1.a14cd2p-2F, 0x1.2a3108p-2F,  0x1.a39c16p-3F, 0x1.ea41bcp-4F, 0x1.c8ef3ep-5F,
-     0x1.9eba5p-6F,  0x1.70ca6ep-7F,  0x1.428e8cp-8F, 0x1.164224p-9F, 0x1.da80bep-11F,
-     0x1.90811p-12F, 0x1.c5615cp-14F, 0x1.341c4p-16F, 0x0p+0F,        0x0p+0F,
-     0x1p+0F,        0x1.0008f4p+0F,  0x1.0047ep+0F,  0x1.010d3p+0F,  0x1.03eb76p+0F,
-     0x1.0cf164p+0F, 0x1.1c97e6p+0F,  0x1.3111dcp+0F, 0x1.46700cp+0F, 0x1.5837d6p+0F,
-     0x1.62de2ap+0F, 0x1.648ba2p+0F},
-    {-0x1.37ecdep-1F,  -0x1.000daap-1F,  -0x1.830ba6p-2F,  -0x1.15590cp-2F,  -0x1.7fd2f2p-3F,
-     -0x1.036f8p-3F,   -0x1.591b38p-4F,  -0x1.c5d876p-5F,  -0x1.e27916p-6F,  -0x1.911f5p-7F,
-     -0x1.48729ap-8F,  -0x1.09f9bep-9F,  -0x1.ab0c2ep-11F, -0x1.5467dcp-12F, -0x1.0db9eap-13F,
-     -0x1.a93f1ep-15F, -0x1.b5c1d2p-17F, -0x1.09863ep-19F, 0x0p+0F,          0x0p+0F,
-     -0x1.65ad7ep-16F, -0x1.0dd606p-9F,  -0x1.3a233cp-7F,  -0x1.a2055ap-6F,  -0x1.15f3b8p-4F,
-     -0x1.4ad6f6p-3F,  -0x1.22c17ep-2F,  -0x1.a639cap-2F,  -0x1.0c5c6ap-1F,  -0x1.354226p-1F,
-     -0x1.4ac43ep-1F,  -0x1.4de5eep-1F},
-    {0x1.9741d4p-4F,  0x1.341beep-4F,  0x1.a938fcp-5F,  0x1.1679fep-5F,  0x1.61b912p-6F,
-     0x1.b92922p-7F,  0x1.101a34p-7F,  0x1.4d71b2p-8F,  0x1.414a46p-9F,  0x1.db0ecep-11F,
-     0x1.5e250cp-12F, 0x1.01ca28p-13F, 0x1.7b6e76p-15F, 0x1.1731fap-16F, 0x1.9adbecp-18F,
-     0x1.2e4af6p-19F, 0x1.1aa436p-21F, 0x1.31d716p-24F, 0x0p+0F,         0x0p+0F,
-     -0x1.547ea8p-2F, -0x1.49a67ep-2F, -0x1.354ca2p-2F, -0x1.186854p-2F, -0x1.c31934p-3F,
-     -0x1.1851fep-3F, -0x1.c25c82p-5F, 0x1.c5454p-7F,   0x1.05656p-4F,   0x1.82ecep-4F,
-     0x1.bce02ep-4F,  0x1.c4a82cp-4F},
-}};
+template <>  // one term fewer would be too few
+inline constexpr auto kTanhPieces<ForBfloat16> = kTanhPieces<ForFloat16>;
 
 // Φ(-a) = P(a - its centre), by a (kTailSlope a + kTailStart), rounded
 template <class T>

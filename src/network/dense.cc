@@ -181,8 +181,8 @@ class FeedForwardCall {
     products_.WeightGradient(Wide(of_gate), grad, gradients.down_weight);
     products_.InputGradient(grad, down_weight_, [&](const Block& block) {
       const auto differentiate = [&, kernel = Kernel(Direction::kBackward)](
-                                     float* of_product, float* gate, float* up, float* out,
-                                     float* grad_up) {
+                                     const float* of_product, const float* gate, const float* up,
+                                     float* out, float* grad_up) {
         kernel({.parameter = block_.parameter,
                 .grad = of_product,
                 .x = gate,
@@ -223,8 +223,8 @@ class FeedForwardCall {
   // product = f(gate) · up, for a block of `up`.
   void Multiply(const Block& block, Rows<float> product) const {
     const DefaultFloatModes modes;
-    const auto multiply = [&, kernel = Kernel(Direction::kForward)](float* up, float* gate,
-                                                                    float* out) {
+    const auto multiply = [&, kernel = Kernel(Direction::kForward)](const float* up,
+                                                                    const float* gate, float* out) {
       kernel({.parameter = block_.parameter, .x = gate, .out = out, .up = up}, 0,
              block.columns.Size());
     };

@@ -20,7 +20,7 @@ constexpr std::chrono::milliseconds kReportInterval{50};
 // A loss this many times the first, for a whole epoch, will not come back to a useful model.
 constexpr double kDivergence = 100;
 
-const siluet_training& Checked(const siluet_training& options, const Layout& layout) {
+siluet_training Checked(const siluet_training& options, const Layout& layout) {
   const auto check = [](const char* name, double value, double lowest, double highest) {
     if (value >= lowest && value <= highest) return;
     Refuse(name, " is ", value, ", but must be from ", lowest, " to ", highest);
@@ -151,7 +151,7 @@ class Trainer {
 
   const DefaultFloatModes modes_;
   const Layout& layout_;
-  const siluet_training& options_;
+  const siluet_training options_;
   const float* x_;
   Loss loss_;
   std::vector<uint32_t> order_;

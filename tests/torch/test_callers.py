@@ -105,11 +105,11 @@ def test_memory_stays_flat():
 @pytest.mark.parametrize("first", ["siluet", "torch"])
 def test_either_import_order_leaves_one_openmp_and_one_pool(first):
     code = f"""
-import {first}, os, torch, siluet.torch
+import {first}, os, re, torch, siluet.torch
 x = torch.ones(1 << 22).exp()
 threads = len(os.listdir("/proc/self/task"))
 siluet.torch.gelu(x)
-runtimes = {{line.split()[-1] for line in open("/proc/self/maps") if "omp" in line.split("/")[-1][:8]}}
+runtimes = set(re.findall(r"\\S*/lib[gi]?omp\\S*", open("/proc/self/maps").read()))
 print(len(os.listdir("/proc/self/task")) - threads, len(runtimes))
 """
     assert run_python("-c", code).stdout == "0 1\n"

@@ -44,7 +44,7 @@ WIDE = Shape(9, is_stacked=False, title_length=48)
 NARROW = Shape(4, is_stacked=True, title_length=18)  # for a phone
 
 
-def _panels(titles: list[str], height: float, shape: Shape) -> tuple[Figure, Any]:
+def panels(titles: list[str], height: float, shape: Shape) -> tuple[Figure, Any]:
     rows, columns = (len(titles), 1) if shape.is_stacked else (1, len(titles))
     figure = Figure((shape.inches, height * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False).ravel()
@@ -80,7 +80,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def curves(names: list[str], low: float, high: float) -> Figure:
-    figure, (values, slopes) = _panels(["Value", "Derivative"], 3.8, WIDE)
+    figure, (values, slopes) = panels(["Value", "Derivative"], 3.8, WIDE)
     # However wide the range, the minima lie near 0 and are given to two decimals.
     x = np.union1d(np.linspace(low, high, 2001), np.linspace(-8, 8, 16001).clip(low, high))
     for name in names:
@@ -100,7 +100,7 @@ def curves(names: list[str], low: float, high: float) -> Figure:
 
 def ranking(comparison: Comparison, target: str, shape: Shape) -> Figure:
     entries = comparison.entries
-    figure, (axis,) = _panels([f"Predicting {target}"], 1.2 + 0.36 * len(entries), shape)
+    figure, (axis,) = panels([f"Predicting {target}"], 1.2 + 0.36 * len(entries), shape)
     for row, entry in enumerate(entries):
         colour = _RED if entry.verdict == "worse" else _BLUE
         axis.errorbar(entry.behind, row, xerr=entry.behind_margin, fmt="o", color=colour, capsize=4)
@@ -125,7 +125,7 @@ def _plot_around_one(axis: Any, depths: Any, sizes: Any) -> None:
 
 def signal(diagnosis: Diagnosis, shape: Shape) -> Figure:
     titles = ["Variance", "Gradient norm", "Dead units"]
-    figure, (variance, gradient, dead) = _panels(titles, 2 if shape.is_stacked else 3, shape)
+    figure, (variance, gradient, dead) = panels(titles, 2 if shape.is_stacked else 3, shape)
     _, variances, gradients, shares = np.array(diagnosis.layers[1:]).reshape(-1, 4).T
     depths = np.arange(1, len(variances) + 1)
     _plot_around_one(variance, depths, variances)
