@@ -42,7 +42,7 @@ def worst_errors(name: str) -> dict[str, float]:
 def main() -> None:
     remove_page_faults()
     peers.use_threads(1)
-    figure, axes = figures.panels(["SiLU", "GELU", "ELU", "tanh"], 3.4)
+    figure, axes = figures.panels(["SiLU", "GELU", "ELU", "tanh"], 3.4, figures.WIDE)
     rows = []
     for name, axis in zip(EXACT, axes, strict=True):
         errors, times = worst_errors(name), elementwise.measure(name, "float32", False, PEERS)

@@ -14,20 +14,19 @@ class ExponentialLinear {
 
   SILUET_INLINE V Value(auto range, V x) const {
     const V finite = Confine(range, x, -Reach(), Reach());
-    return IfThenElse(Gt(x, Splat<V>(0)), kScaled ? Mul(x, Splat<V>(kSlope)) : x,
+    return IfThenElse(Gt(x, Splat<V>(0)), kScaled ? Mul(x, Splat<V>(slope_)) : x,
                       Expm1(range, finite, Splat<V>(saturation_)));
   }
 
   SILUET_INLINE V Derivative(auto range, V x) const {
     const auto e = exp_(range, x);
     const V negative_side = e.excess.Restore(e.Times(Splat<V>(saturation_)));
-    return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(kSlope), negative_side);
+    return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(slope_), negative_side);
   }
 
  private:
-  static constexpr double kSlope = kScaled ? kSeluScale.hi : 1;
-
   Exponential<V, Extreme::kTiny> exp_{{1}};
+  T slope_ = kScaled ? static_cast<T>(kSeluScale.hi) : 1;
   T saturation_;
 };
 

@@ -112,13 +112,13 @@ SILUET_INLINE V Expm1(Range /*range*/, V x, V factor) {
   const V k = Sub(rounded, rounder);
   const V r = NegMulAdd(k, Splat<V>(kLn2.hi), x);
   const V fraction = MulAdd(Mul(r, r), Polynomial<kExpm1<Aim<Range, V>>>(r), r);
-  V scale;
   if constexpr (kScalesQuickly) {
-    scale = MulByFloorPow2(factor, k);
+    const V scale = MulByFloorPow2(factor, k);
+    return MulAdd(scale, fraction, Sub(scale, factor));
   } else {
-    scale = Mul(factor, CoarsePower<0>(k, rounded, Excess<V, Ordinary<>, Extreme::kTiny>(k)));
+    const V scale = AddBits(Splat<V>(1), ShiftBitsLeft<kMantissaBits<Lane<V>>>(rounded));
+    return Mul(factor, MulAdd(scale, fraction, Sub(scale, Splat<V>(1))));
   }
-  return MulAdd(scale, fraction, Sub(scale, factor));
 }
 
 }  // namespace siluet::SILUET_TARGET
