@@ -10,6 +10,7 @@
 #endif
 
 #include <memory>
+#include <stdexcept>
 #include <tuple>
 
 #include "siluet/fused.h"
@@ -93,7 +94,9 @@ siluet_dropout MakeDropout(const Function& function, const DropoutOptions& optio
 Executor TorchExecutor(uintptr_t address) {
   const auto run = [](void* function, int64_t count, siluet_tasks tasks, void* job) {
     using ParallelFor = int32_t (*)(int64_t, int64_t, int64_t, siluet_tasks, void*);
-    reinterpret_cast<ParallelFor>(function)(0, count, 1, tasks, job);
+    if (reinterpret_cast<ParallelFor>(function)(0, count, 1, tasks, job) != 0) {
+      throw std::runtime_error("PyTorch's threads failed");
+    }
   };
   return {run, reinterpret_cast<void*>(address)};  // NOLINT(performance-no-int-to-ptr)
 }

@@ -41,6 +41,11 @@ bool IsDense(const Tensor& images, const Order& order) {
 
 void* DataOf(const Tensor& tensor) { return static_cast<char*>(tensor.data) + tensor.byte_offset; }
 
+bool AreAlike(const Tensor& a, const Tensor& b) {
+  return a.dtype == b.dtype && std::equal(a.shape, a.shape + a.ndim, b.shape, b.shape + b.ndim) &&
+         std::equal(a.strides, a.strides + a.ndim, b.strides);
+}
+
 siluet_dtype DtypeOf(const Tensor& tensor) {
   constexpr auto kFloat = static_cast<uint8_t>(nb::dlpack::dtype_code::Float);
   constexpr auto kBfloat = static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat);
@@ -54,11 +59,13 @@ class Inference {
   Inference(nb::handle tensor_type, nb::handle parameter_type, nb::handle empty_like,
             const Executor& executor)
       : types_{tensor_type, parameter_type},
-        empty_like_(empty_like),
-        api_(static_cast<const ExchangeApi*>(
-            nb::cast<nb::capsule>(tensor_type.attr("__dlpack_c_exchange_api__")).data())),
+        empty_like_(nb::borrow(empty_like)),
         executor_(executor) {
-    if (api_->major_version != 1) throw nb::import_error("PyTorch's DLPack is not version 1");
+    // Without these, every call takes the general way.
+    const nb::object capsule = nb::getattr(tensor_type, "__dlpack_c_exchange_api__", nb::none());
+    if (capsule.is_none()) return;
+    const auto* api = static_cast<const ExchangeApi*>(nb::cast<nb::capsule>(capsule).data());
+    if (api->major_version == 1 && api->describe != nullptr) api_ = api;
   }
 
   // None, unless the arguments are the usual ones and x is small enough for this to matter.
@@ -70,9 +77,8 @@ class Inference {
     if (count > kMostElements) return nb::none();
 
     nb::object out = empty_like_(x);
-    const auto result = Describe(out);  // it has no gaps, and so neither has x if the strides agree
-    if (!result || !std::equal(input->strides, input->strides + input->ndim, result->strides))
-      return nb::none();
+    const auto result = Describe(out);  // it has no gaps, and so neither has an x that is like it
+    if (!result || !AreAlike(*input, *result)) return nb::none();
     const double value = PyFloat_AS_DOUBLE(parameter.ptr());
     std::optional<nb::gil_scoped_release> release;
     if (count > kMostElements / 64) release.emplace();
@@ -116,9 +122,10 @@ class Inference {
  private:
   static constexpr int64_t kMostElements = 1 << 18;
 
-  // Only our types, in the CPU's memory, and no subclass.
+  // Only our types, in the CPU's memory, and no subclass or negated view.
   std::optional<Tensor> Describe(nb::handle object) const {
     if (!object.type().is(types_[0]) && !object.type().is(types_[1])) return {};
+    if (api_ == nullptr || object.attr(is_neg_)().is(nb::bool_(true))) return {};
     Tensor tensor;
     if (api_->describe(object.ptr(), &tensor) != 0) return PyErr_Clear(), std::nullopt;
     const bool usual = tensor.data != nullptr && DtypeOf(tensor) != SILUET_DTYPE_COUNT &&
@@ -134,8 +141,9 @@ class Inference {
   }
 
   std::array<nb::handle, 2> types_;
-  nb::handle empty_like_;
-  const ExchangeApi* api_;
+  nb::object empty_like_;
+  nb::str is_neg_{"is_neg"};
+  const ExchangeApi* api_ = nullptr;
   Executor executor_;
 };
 

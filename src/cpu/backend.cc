@@ -7,6 +7,7 @@
 
 #include "cpu/drivers.h"
 #include "cpu/highway_targets.h"
+#include "cpu/prefetch.h"
 #include "cpu/targets.h"
 #include "math/prelude.h"
 #include "runtime/parallel.h"
@@ -29,6 +30,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/group_norm-inl.h"
 #include "cpu/layer_norm-inl.h"
 #include "cpu/random-inl.h"
+#include "cpu/box_muller-inl.h"
 #include "cpu/translate-inl.h"
 // clang-format on
 

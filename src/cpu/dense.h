@@ -56,6 +56,7 @@ struct Product {
   std::span<const float> upcoming{};
 };
 
+inline constexpr size_t kLine = 16;      // the floats in a cache line
 inline constexpr size_t kStripRows = 6;  // that stay in registers
 inline constexpr size_t kBlockRows = 4 * kStripRows;
 inline constexpr size_t kBandRows = 6 * kBlockRows;  // that share one copy of `right`

@@ -2,11 +2,11 @@
 
 #include <bit>
 #include <cstring>
-#include <numbers>
 #include <utility>
 
 #include "cpu/dense.h"
 #include "cpu/highway_targets.h"
+#include "cpu/prefetch.h"
 #include "cpu/targets.h"
 #include "math/prelude.h"
 
@@ -16,7 +16,6 @@
 #include <hwy/foreach_target.h>
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
-#include <hwy/contrib/math/math-inl.h>
 
 HWY_BEFORE_NAMESPACE();
 #include "cpu/vocabulary-inl.h"

@@ -1,6 +1,7 @@
 // The gated loops. Highway includes this file again for each target.
 
 #include "cpu/highway_targets.h"
+#include "cpu/prefetch.h"
 #include "cpu/targets.h"
 #include "math/prelude.h"
 

@@ -20,7 +20,7 @@ struct Spot {
 
   // The same place, a tile further on.
   SILUET_INLINE void Prefetch(const T* tile) const {
-    SILUET_TARGET::Prefetch(Address(tile + index, sizeof(Buffer<T>)));
+    siluet::Prefetch(Address(tile + index, sizeof(Buffer<T>)));
   }
 
   // Zero in the lanes past the tile.

@@ -16,11 +16,11 @@ class Loop {
                          std::conditional_t<hwy::IsSame<Stored, hwy::float16_t>() || kBackward,
                                             ForFloat16, ForBfloat16>>;
 
-  // Only exact arithmetic meets ties often enough for their direction to matter.
+  // Only products of short numbers meet ties often enough for their direction to matter.
   static constexpr Rounding kRounding =
-      std::is_base_of_v<Selecting<V>, Formula> && !kGated ? Rounding::kNeedless
-      : std::is_base_of_v<ExponentFree<V>, Formula>       ? Rounding::kTiesToEven
-                                                          : Rounding::kAnyTies;
+      std::is_base_of_v<Selecting<V>, Formula> && !kGated     ? Rounding::kNeedless
+      : std::is_base_of_v<ExponentFree<V>, Formula> || kGated ? Rounding::kTiesToEven
+                                                              : Rounding::kAnyTies;
   using Memory = Storage<Stored, kRounding>;
 
   static constexpr size_t kOutputs = kGated && kBackward ? 2 : 1;

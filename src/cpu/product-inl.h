@@ -11,7 +11,6 @@ class Multiplier {
   static constexpr size_t kVectors = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 2 : 4;  // by registers
   static constexpr size_t kStripColumns = kVectors * kLanes;
   static constexpr size_t kMostDepth = 288;
-  static constexpr size_t kLine = 16;  // floats
   static constexpr size_t kMostLines = 64;
 
  public:
@@ -34,7 +33,7 @@ class Multiplier {
     if (product_.bias != nullptr)
       std::copy_n(product_.bias + columns.begin, columns.Size(), bias.data());
 
-    const size_t lines = product_.upcoming.size() / kLine;
+    const size_t lines = product_.upcoming.size() / cpu::kLine;
     next_line_ = lines * columns.begin / product_.columns;
     lines_per_strip_ = std::min(
         lines * columns.Size() / product_.columns * cpu::kStripRows / rows.Size(), kMostLines);
@@ -126,12 +125,12 @@ class Multiplier {
 
   void Fetch(cpu::Range rows, cpu::Range columns) {
     for (size_t row = rows.begin; product_.destination.data != nullptr && row < rows.end; ++row) {
-      for (size_t column = columns.begin; column < columns.end; column += kLine) {
+      for (size_t column = columns.begin; column < columns.end; column += cpu::kLine) {
         PrefetchToWrite(product_.destination.At(row, column));
       }
     }
     for (size_t i = 0; i < lines_per_strip_; ++i) {
-      Prefetch(Address(product_.upcoming.data(), next_line_++ * kLine * sizeof(float)));
+      Prefetch(Address(product_.upcoming.data(), next_line_++ * cpu::kLine * sizeof(float)));
     }
   }
 

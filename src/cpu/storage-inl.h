@@ -2,18 +2,6 @@
 
 namespace siluet::SILUET_TARGET {
 
-SILUET_INLINE void Prefetch(uintptr_t address) {
-  hwy::Prefetch(reinterpret_cast<const char*>(address));  // NOLINT(performance-no-int-to-ptr)
-}
-
-SILUET_INLINE void PrefetchToWrite(const void* address) {
-#if HWY_ARCH_X86_64  // the builtin needs a target option, though CPUs without it do nothing
-  asm("prefetchw %0" : : "m"(*static_cast<const char*>(address)));
-#else
-  __builtin_prefetch(address, 1);
-#endif
-}
-
 // Two of the ways to round take a half and a quarter of the instructions, for bfloat16.
 enum class Rounding : uint8_t { kTiesToEven, kAnyTies, kNeedless };
 

@@ -2,7 +2,11 @@
 // target, between HWY_BEFORE_NAMESPACE and HWY_AFTER_NAMESPACE.
 
 #define SILUET_TARGET HWY_NAMESPACE
+#if HWY_IS_ASAN || HWY_IS_TSAN  // forced inlining would make such a build ten times as slow
+#define SILUET_INLINE inline
+#else
 #define SILUET_INLINE HWY_INLINE
+#endif
 #define SILUET_UNROLL HWY_UNROLL(16)
 #define SILUET_LAMBDA HWY_ATTR __attribute__((always_inline))
 

@@ -16,7 +16,7 @@ class Gelu {
   template <class Range>
   SILUET_INLINE V Value(Range range, V x) const {
     const V a = AtMost(range, Abs(x), kNormalEnd<T>);
-    const V base = Max(x, Splat<V>(-0.0));
+    const V base = Max(Splat<V>(-0.0), x);
     if constexpr (kHasPieces<V>) {
       const V near = NegMulAdd(a, NearNormalTail(range, a), base);
       if constexpr (!Range::kGuarded) return near;

@@ -15,9 +15,7 @@ using cpu::Block;
 using cpu::Factor;
 using cpu::Range;
 
-constexpr size_t kLine = 16;  // floats
-
-size_t InLines(size_t count) { return DivideRoundingUp(count, kLine) * kLine; }
+size_t InLines(size_t count) { return DivideRoundingUp(count, cpu::kLine) * cpu::kLine; }
 
 constexpr size_t kMostInferenceFloats = size_t{1} << 24;  // in one layer
 

@@ -10,7 +10,7 @@
 
 namespace siluet {
 
-// The output of one task: a few microseconds of work.
+// The most output that is not worth sharing: a few microseconds of work.
 inline constexpr size_t kTaskBytes = size_t{128} << 10;
 
 // Calls body(begin, end) on ranges that cover [0, count), each a whole number of grains but for the

@@ -57,15 +57,13 @@ class Pool {
   // are busy in any case.
   bool TryRun(int64_t begin, int64_t end, siluet_tasks tasks, void* job) {
     const auto thread_count = static_cast<size_t>(ThreadCount());
-    if (thread_count == 1) return false;
+    thread_local bool is_caller = false;  // whose nested calls may not try the lock again
+    if (thread_count == 1 || is_caller) return false;
     const std::unique_lock lock(in_use_, std::try_to_lock);
-    if (!lock) return false;
-
-    if (threads_ == nullptr || threads_->Count() != thread_count) {
-      delete std::exchange(threads_, nullptr);
-      threads_ = new Workers(thread_count);
-    }
+    if (!lock || !Start(thread_count)) return false;
+    is_caller = true;
     threads_->Run(begin, end, tasks, job);
+    is_caller = false;
     return true;
   }
 
@@ -78,6 +76,19 @@ class Pool {
   }
 
  private:
+  // The job has begun, and must end even if the system refuses the threads. Later ones ask for
+  // fewer.
+  bool Start(size_t count) try {
+    if (threads_ == nullptr || threads_->Count() != count) {
+      delete std::exchange(threads_, nullptr);
+      threads_ = new Workers(count);
+    }
+    return true;
+  } catch (const std::exception&) {
+    thread_count_ = static_cast<int>(count / 2);
+    return false;
+  }
+
   std::atomic<int> thread_count_ = 0;
   std::mutex in_use_;
   Workers* threads_ = nullptr;

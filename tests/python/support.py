@@ -76,7 +76,8 @@ def assert_within(actual, exact, ulps, scale=None, slack=0.0):
     stored = ml_dtypes.finfo(actual.dtype)
     computing = np.finfo(np.float64 if actual.dtype == np.float64 else np.float32)
     bound = ulps * float(computing.eps) * np.abs(exact if scale is None else scale) + slack
-    rounding = 0.5 * float(stored.eps) * np.abs(exact) + float(stored.smallest_subnormal)
+    binade = np.exp2(np.floor(np.log2(np.maximum(np.abs(exact) + bound, float(stored.tiny)))))
+    rounding = 0.5 * float(stored.eps) * binade
     assert actual.shape == exact.shape
     assert np.max(np.abs(actual.astype(np.longdouble) - exact) / (bound + rounding), initial=0) <= 1
 

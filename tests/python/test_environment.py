@@ -57,3 +57,15 @@ def test_kernels_pass_on_lower_targets(target):
     files = [ROOT / f"tests/python/test_{name}.py" for name in names]
     result = run_python("-m", "pytest", *files, SILUET_TARGET=target)
     assert result.returncode == 0, result.stdout
+
+
+def test_a_call_finishes_where_no_thread_can_start():
+    code = """
+import resource, numpy, siluet
+x = numpy.zeros(10_000_000)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (1 << 20), -1))
+siluet.sigmoid(x, out=x)
+print(x.min(), x.max(), siluet.get_num_threads())
+"""
+    assert run_python("-c", code, SILUET_NUM_THREADS="64").stdout == "0.5 0.5 32\n"

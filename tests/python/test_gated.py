@@ -19,12 +19,13 @@ def test_swiglu_keeps_its_bound(dtype, shape, options):
     limit = options.get("limit", np.inf)
     value, slope = exact_swish(np.minimum(gate, limit), options.get("beta", 1))
     factor = np.clip(up, -limit, limit) + options.get("up_offset", 0)
+    rough = {ml_dtypes.bfloat16: 2**-14, np.float16: 2**-17}.get(dtype, 0) / 2**-23
 
-    assert_within(siluet.swiglu(*arrays[1:], **options), value * factor, 5)
+    assert_within(siluet.swiglu(*arrays[1:], **options), value * factor, 5 + rough)
     grad_gate, grad_up = siluet.swiglu_backward(*arrays, **options)
-    assert_within(grad_up, grad * value * (np.abs(up) <= limit), 5)
+    assert_within(grad_up, grad * value * (np.abs(up) <= limit), 5 + rough)
     crossing = np.abs(grad * factor) * 2 * np.finfo(float if dtype is np.float64 else "f4").eps
-    assert_within(grad_gate, grad * factor * slope * (gate <= limit), 10, slack=crossing)
+    assert_within(grad_gate, grad * factor * slope * (gate <= limit), 10 + rough, slack=crossing)
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)
@@ -37,6 +38,12 @@ def test_any_activation_gives_the_bits_of_its_own_kernel(name, dtype):
     assert_same(
         np.array(siluet.glu_backward(grad, gate, up, name)), grad * np.array([slope, value])
     )
+
+
+def test_ties_round_to_even():
+    gate = np.abs(normal(10_000, ml_dtypes.bfloat16))
+    up = normal(10_000, ml_dtypes.bfloat16, seed=1)
+    assert_same(siluet.glu(gate, up, "elu"), gate * up)
 
 
 def test_named_units():

@@ -181,3 +181,8 @@ def test_bad_input_names_its_cause_and_leaves_the_output(call, error, cause):
     with pytest.raises(error, match=cause):
         call(out)
     assert_same(out, np.full(3, 7.0))
+
+
+@pytest.mark.parametrize("name", ["silu", "gelu", "tanh", "mish", "selu", "relu", "hardswish"])
+def test_zero_stays_positive(name):
+    assert not np.signbit(getattr(siluet, name)(np.zeros(200, np.float32))).any()

@@ -99,7 +99,7 @@ class _Activate(Function):
 
 
 def activate(x: Tensor, activation: Activation, inplace: bool = False) -> Tensor:
-    if is_eager() and type(x) is Tensor and not (inplace or x.requires_grad or x.is_neg()):
+    if is_eager() and type(x) is Tensor and not (inplace or x.requires_grad):
         y = INFERENCE.activate(ACTIVATIONS[activation.name].number, activation.parameter, x)
         if y is not None:
             return y
