@@ -72,7 +72,8 @@ target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threa
 target_compile_definitions(siluet_objects PRIVATE SILUET_VERSION="${PROJECT_VERSION}")
 # The error bounds count every rounding, so the compiler may neither fuse nor reorder.
 target_compile_options(siluet_objects PRIVATE
-  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>")
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>"
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-psabi>")
 # Interleaves the unrolled vectors, which gains up to 25% on the long polynomials.
 set_source_files_properties(src/cpu/elementwise_kernels.cc src/cpu/gated_kernels.cc PROPERTIES
   COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

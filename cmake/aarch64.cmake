@@ -8,3 +8,5 @@ set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
 # conda-forge's libraries call a newer C++ runtime than the compiler has, and bring it along.
 set(SILUET_CONDA_OPTIONS --platform linux-aarch64)
 set(CMAKE_EXE_LINKER_FLAGS_INIT -Wl,--allow-shlib-undefined,--disable-new-dtags)
+
+set(FETCHCONTENT_SOURCE_DIR_GTEST /usr/src/googletest CACHE PATH "From Debian's googletest")

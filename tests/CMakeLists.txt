@@ -19,12 +19,6 @@ add_executable(siluet_tests
 target_include_directories(siluet_tests PRIVATE .)
 target_link_libraries(siluet_tests PRIVATE siluet_objects siluet_cuda GTest::gtest_main)
 
-# allocations.cc has its own operator new.
-set(own_new "$<$<CXX_COMPILER_ID:Clang>:-fno-sanitize-link-c++-runtime>")
-if(CMAKE_CXX_FLAGS MATCHES -fsanitize=thread)
-  target_link_options(siluet_tests PRIVATE "${own_new}")
-endif()
-
 include(GoogleTest)
 gtest_discover_tests(siluet_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
 
@@ -53,7 +47,7 @@ add_executable(siluet_race_tests cpp/allocations.cc cpp/network_test.cc cpp/thre
 target_include_directories(siluet_race_tests PRIVATE . ../include ../src)
 target_compile_definitions(siluet_race_tests PRIVATE SILUET_VERSION="${PROJECT_VERSION}")
 target_compile_options(siluet_race_tests PRIVATE -O1 -fsanitize=thread)
-target_link_options(siluet_race_tests PRIVATE -fsanitize=thread "${own_new}")
+target_link_options(siluet_race_tests PRIVATE -fsanitize=thread)
 target_link_libraries(siluet_race_tests PRIVATE siluet_highway GTest::gtest_main)
 # Older sanitizers cannot cope with all of Linux's address randomization.
 add_test(NAME Races COMMAND setarch --addr-no-randomize $<TARGET_FILE:siluet_race_tests>)

@@ -33,5 +33,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: sudo apt-get update && sudo apt-get install -y clang g++-aarch64-linux-gnu qemu-user
+      - run: |
+          sudo apt-get update
+          sudo apt-get install -y clang g++-aarch64-linux-gnu googletest qemu-user
       - run: make ${{ matrix.target }}
