@@ -14,7 +14,10 @@ size_t siluet::testing::AllocationCount() { return count; }
 
 #if HWY_IS_ASAN || HWY_IS_TSAN  // which have their own operator new
 // NOLINTNEXTLINE(bugprone-reserved-identifier)
-extern "C" [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*, size_t) { ++count; }
+extern "C" [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*,
+                                                                       size_t) {
+  ++count;
+}
 #else
 void* operator new(size_t bytes, const std::nothrow_t&) noexcept {
   ++count;

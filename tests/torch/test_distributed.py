@@ -32,6 +32,7 @@ def worker(rank, store):
     for wrap in (nn.parallel.DistributedDataParallel, sharded, synchronized):
         torch.manual_seed(0)
         plain = network()
+        plain[5].inplace = False  # PyTorch 2.10's FSDP would fail, patched or not
         models = (
             wrap(st.patch(copy.deepcopy(plain))),
             st.patch(wrap(copy.deepcopy(plain))),

@@ -28,7 +28,7 @@ def engine_copy_of(model, activation, norm, classifies):
     shape = engine.Architecture(9, no_features, [150, 20], 3, classifies, f, normalization)
     shape.smoothing = SMOOTHING
     network = engine.Network(shape)
-    network.parameters[:] = torch.cat([*stored(model)])
+    network.parameters[:] = torch.cat([*stored(model)]).numpy()
     return network
 
 

@@ -52,8 +52,9 @@ def print_json(document: dict[str, Any]) -> None:
 def progress() -> Iterator[Callable[[str, int, int], None]]:
     """A bar on standard error, set by a description, the work done and the work in all."""
     console = Console(stderr=True)
+    console.quiet = not console.is_terminal
     columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    bar = Progress(*columns, console=console, transient=True)
     task = bar.add_task("Reading", total=None)
 
     def show(description: str, done: int, total: int) -> None:
