@@ -116,6 +116,7 @@ def test_names_and_labels_stay_text(cli):
     assert [row[0] for row in rows[1:4]] == ["'=1+1", "-5", r"'@a\x1b[2J"]
 
 
+@pytest.mark.filterwarnings("ignore:`apply_async`:DeprecationWarning")  # joblib 1.5 to itself
 def test_compare_tells_a_real_difference_and_gives_the_same_on_a_dask_cluster(cli):
     x = np.random.default_rng(0).normal(size=600)
     pd.DataFrame({"x": x, "y": np.abs(x)}).to_csv("table.csv", index=False)

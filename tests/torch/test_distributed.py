@@ -48,7 +48,8 @@ def worker(rank, store):
             results.append([out, joined(gradients), joined(model.buffers())])
         assert_near(results[0], results[2])
         assert_near(results[1], results[2])
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # now and then, gloo's threads abort an interpreter that shuts down
 
 
 @pytest.mark.filterwarnings("ignore")

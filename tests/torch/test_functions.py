@@ -12,12 +12,12 @@ import siluet.torch as st
 from checks import DTYPES, assert_matches_float64, assert_rounded, leaves, value_and_gradients
 from siluet._catalog import FUNCTIONS
 
-NAMES = [name for name in FUNCTIONS if name != "identity"]
+NAMES = list(FUNCTIONS)
 GPT_OSS = {"beta": 1.702, "limit": 7.0, "up_offset": 1.0}
 
 
 def pytorchs(name):
-    return F.silu if name == "swish" else getattr(F, name)
+    return {"swish": F.silu, "identity": torch.clone}.get(name) or getattr(F, name)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

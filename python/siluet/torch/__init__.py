@@ -1,5 +1,7 @@
 """siluet in PyTorch: `patch(model)`, and functions and modules with PyTorch's signatures."""
 
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from siluet._extras import require as _require
 
 _require("torch", "siluet.torch")
@@ -10,3 +12,6 @@ from siluet.torch._modules import *  # noqa: F403
 from siluet.torch._norm import *  # noqa: F403
 from siluet.torch._patch import *  # noqa: F403
 from siluet.torch._random import *  # noqa: F403
+
+if not _TYPE_CHECKING:  # which would otherwise accept any name
+    from siluet.torch._functions import function_named as __getattr__  # noqa: F401

@@ -1,8 +1,11 @@
 """The activations, with the signatures of torch.nn.functional."""
 
+from collections.abc import Callable
+
 import torch.nn.functional as F
 from torch import Tensor
 
+from siluet._catalog import FUNCTIONS
 from siluet.torch._activation import Activation, activate, named
 
 __all__ = [
@@ -82,3 +85,10 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tenso
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     return activate(input, Activation("mish"), inplace)
+
+
+def function_named(name: str) -> Callable[..., Tensor]:
+    """For an activation in the library's list that has no signature of PyTorch's above."""
+    if name not in FUNCTIONS:
+        raise AttributeError(f"module 'siluet.torch' has no attribute {name!r}")
+    return lambda input, **options: activate(input, named(name, options))
