@@ -11,7 +11,7 @@ CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 
-.PHONY: demo test lint format generate sweep cuda gpu-check build module clean
+.PHONY: demo test lint format generate sweep mimic-avx512 cuda gpu-check build module clean
 .PHONY: bench benchmarks hard-use sanitize emulate installs oldest huge
 
 demo: module
@@ -40,6 +40,13 @@ generate: $(addprefix build/generated/,$(GENERATED))
 
 sweep: build
 	$(BUILD)/tools/siluet_sweep $(ARGS)
+
+# Tests and sweeps AVX-512's arithmetic on a CPU that has only AVX2, under that target's name.
+mimic-avx512: .venv/build.stamp
+	$(BIN)/cmake -S . -B build/mimic -G Ninja -DSILUET_DEVELOPER=ON -DCMAKE_CXX_FLAGS=-DSILUET_MIMIC_AVX512
+	$(BIN)/cmake --build build/mimic --target siluet_tests siluet_sweep
+	build/mimic/tests/siluet_tests --gtest_brief=1
+	build/mimic/tools/siluet_sweep $(ARGS)
 
 BENCH = LD_LIBRARY_PATH=build/benchmarks/conda/dnnl/lib $(BIN)/python
 ONLY_AVX2 = SILUET_TARGET=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 \

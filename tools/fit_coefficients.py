@@ -22,6 +22,7 @@ class Format:
     # (bits of table index, degree) for each table size that some target can hold in registers.
     exp2_degrees: tuple[tuple[int, int], ...]
     expm1_degree: int
+    small_tanh_terms: int
     log1p_degree: int
     normal_degree: int
     normal_pivot: int
@@ -42,14 +43,15 @@ class Format:
         return "{" + ", ".join(map(self.literal, values)) + "}"
 
 
-FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 10, 9, 3, mpf("14.875"), 6, 4)
-DOUBLE = Format("double", 53, "", ((0, 11), (4, 6)), 11, 21, 24, 4, mpf(39))
+FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 3, 10, 9, 3, mpf("14.875"), 6, 4)
+DOUBLE = Format("double", 53, "", ((0, 11), (4, 6)), 11, 6, 21, 24, 4, mpf(39))
 # Float lanes that need be right to only a hundredth of these types' last place.
 FLOAT16 = replace(
     FLOAT,
     name="ForFloat16",
     exp2_degrees=((0, 5), (3, 3), (5, 2)),
     expm1_degree=5,
+    small_tanh_terms=2,
     log1p_degree=7,
     normal_degree=7,
     tail_degree=5,
@@ -60,6 +62,7 @@ BFLOAT16 = replace(
     name="ForBfloat16",
     exp2_degrees=((0, 4), (3, 2), (5, 1)),
     expm1_degree=4,
+    small_tanh_terms=1,
     log1p_degree=6,
     normal_degree=5,
     tail_degree=4,
@@ -109,6 +112,19 @@ def fit_expm1(form: Format) -> Fit:
         lambda r: r**2 / mp.expm1(r),
         (-radius, radius),
         form.expm1_degree - 1,
+    )
+
+
+def fit_small_tanh(form: Format) -> Fit:
+    def ratio(square: mpf) -> mpf:
+        return mp.tanh(mp.sqrt(square)) / mp.sqrt(square)
+
+    return fit(
+        form,
+        lambda square: (ratio(square) - 1) / square,
+        lambda square: square / ratio(square),
+        (mpf(0), (mpf("0.501") * mp.ln2 / 2) ** 2),
+        form.small_tanh_terms,
     )
 
 
@@ -298,6 +314,7 @@ def header() -> Iterator[str]:
 
     for name, meaning, fitter in (
         ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1),
+        ("kSmallTanh", "tanh r = r (1 + r² P(r²)) for |r| ≤ ln(2) / 4", fit_small_tanh),
         ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p),
         ("kNormal", "e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)", fit_normal),
     ):

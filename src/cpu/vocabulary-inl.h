@@ -43,10 +43,17 @@ SILUET_INLINE V ShiftBitsLeft(V v) {
   return hn::BitCast(hn::DFromV<V>(), hn::ShiftLeft<kShift>(BitsOf(v)));
 }
 
+// With SILUET_MIMIC_AVX512, the AVX2 target slowly computes AVX-512's bits, so that a CPU without
+// those instructions can check them.
+#ifdef SILUET_MIMIC_AVX512
+inline constexpr bool kLikeAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+#else
+inline constexpr bool kLikeAvx512 = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+#endif
+
 // log₂ of the largest table that one instruction can index; 0 where a longer polynomial is quicker.
 template <class V>
-inline constexpr int kLookupBits = !HWY_ARCH_X86            ? 0
-                                   : HWY_TARGET <= HWY_AVX3 ? (sizeof(Lane<V>) == 4 ? 5 : 4)
+inline constexpr int kLookupBits = kLikeAvx512              ? (sizeof(Lane<V>) == 4 ? 5 : 4)
                                    : HWY_TARGET == HWY_AVX2 ? (sizeof(Lane<V>) == 4 ? 3 : 0)
                                                             : 0;
 
@@ -56,20 +63,23 @@ SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
   const hn::DFromV<V> d;
   auto index = BitsOf(key);
   if constexpr (kShift > 0) index = hn::ShiftRight<kShift>(index);
-  // x86's permutations ignore the high bits, but Highway's assertions do not.
-  if constexpr (HWY_IS_DEBUG_BUILD)
+  // x86's permutations ignore the high bits, but gathers and Highway's assertions do not.
+  constexpr bool kGathers = kSize > 2 * hn::MaxLanes(d);
+  if constexpr (HWY_IS_DEBUG_BUILD || kGathers)
     index = And(index, Set(hn::DFromV<decltype(index)>(), kSize - 1));
-  const auto indices = hn::IndicesFromVec(d, index);
-  const V lower = hn::LoadU(d, table.data());
-  if constexpr (kSize == hn::MaxLanes(d)) {
-    return hn::TableLookupLanes(lower, indices);
+  if constexpr (kGathers) {
+    return hn::GatherIndex(d, table.data(), hn::BitCast(hn::RebindToSigned<decltype(d)>(), index));
+  } else if constexpr (kSize == hn::MaxLanes(d)) {
+    return hn::TableLookupLanes(hn::LoadU(d, table.data()), hn::IndicesFromVec(d, index));
   } else {
-    return hn::TwoTablesLookupLanes(d, lower, hn::LoadU(d, table.data() + kSize / 2), indices);
+    return hn::TwoTablesLookupLanes(d, hn::LoadU(d, table.data()),
+                                    hn::LoadU(d, table.data() + kSize / 2),
+                                    hn::IndicesFromVec(d, index));
   }
 }
 
 // Whether MulByFloorPow2 is one instruction.
-inline constexpr bool kScalesQuickly = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3;
+inline constexpr bool kScalesQuickly = kLikeAvx512;
 
 // Whether the lanes use a GPU's approximations.
 template <class V>

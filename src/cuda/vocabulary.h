@@ -45,12 +45,12 @@ SILUET_WORD One<C> Neg(One<C> a) { return {-a.lane}; }
 SILUET_WORD One<C> Abs(One<C> a) { return {fabsf(a.lane)}; }
 SILUET_WORD One<C> Min(One<C> a, One<C> b) { return {fminf(a.lane, b.lane)}; }
 SILUET_WORD One<C> Max(One<C> a, One<C> b) { return {fmaxf(a.lane, b.lane)}; }
-SILUET_WORD One<C> CopySign(One<C> a, One<C> sign) { return {copysignf(a.lane, sign.lane)}; }
-SILUET_WORD One<C> CopySignToAbs(One<C> a, One<C> sign) { return CopySign(a, sign); }
+SILUET_WORD One<C> CopySignToAbs(One<C> a, One<C> sign) { return {copysignf(a.lane, sign.lane)}; }
 SILUET_WORD One<C> MulAdd(One<C> a, One<C> b, One<C> c) { return {fmaf(a.lane, b.lane, c.lane)}; }
+SILUET_WORD One<C> MulSub(One<C> a, One<C> b, One<C> c) { return MulAdd(a, b, Neg(c)); }
 SILUET_WORD One<C> NegMulAdd(One<C> a, One<C> b, One<C> c) { return MulAdd(Neg(a), b, c); }
 SILUET_WORD One<C> FusedMulAdd(One<C> a, One<C> b, One<C> c) { return MulAdd(a, b, c); }
-SILUET_WORD One<C> FusedMulSub(One<C> a, One<C> b, One<C> c) { return MulAdd(a, b, Neg(c)); }
+SILUET_WORD One<C> FusedMulSub(One<C> a, One<C> b, One<C> c) { return MulSub(a, b, c); }
 SILUET_WORD One<C> ProductError(One<C> a, One<C> b, One<C> ab) { return FusedMulSub(a, b, ab); }
 SILUET_WORD One<C> ApproximateExp2(One<C> a) { return {HardwareExp2(a.lane)}; }
 
@@ -87,8 +87,8 @@ SILUET_WORD One<C> Div(One<C> a, One<C> b) {
   const float reciprocal = HardwareReciprocal(b.lane);
   const float quotient = a.lane * reciprocal;
   if constexpr (C) return {quotient};
-  const float residual = fmaxf(fmaf(-quotient, b.lane, a.lane), -FLT_MAX);  // ∞ leaves NaN
-  return {fmaf(residual, reciprocal, quotient)};
+  const float surplus = fminf(fmaf(quotient, b.lane, -a.lane), FLT_MAX);  // ∞ leaves NaN
+  return {fmaf(-surplus, reciprocal, quotient)};                          // keeps -0
 }
 #undef SILUET_WORD
 

@@ -44,10 +44,7 @@ class Tanh {
       const V piece = Add(a, Splat<V>(kTanhOffset));
       return CopySignToAbs(Piecewise<kTanhPieces<Aim<Range, V>>, kByEighths>(piece, a), x);
     } else {
-      // tanh |x| = -m / (m + 2), with m = e^(-2|x|) - 1.
-      const V minus_a = AtLeast(range, Neg(Abs(x)), -Reach());
-      const V m = Expm1(range, Add(minus_a, minus_a), Splat<V>(1));
-      return CopySign(Div(m, Add(m, Splat<V>(2))), x);
+      return ByAddition(range, Confine(range, x, -Reach(), Reach()));
     }
   }
   // 4 σ'(2x): 1 - tanh² x would cancel.
@@ -56,6 +53,22 @@ class Tanh {
   }
 
  private:
+  // With x = k ln(2)/2 + r, the first part's tanh is (2^k - 1) / (2^k + 1), and the second's is a
+  // short polynomial. The subtractions are turned so that -0 keeps its sign.
+  template <class Range>
+  SILUET_INLINE V ByAddition(Range /*range*/, V x) const {
+    const V one = Splat<V>(1);
+    const V rounder = Splat<V>(kRounder<Lane<V>>);
+    const V rounded = MulAdd(x, Splat<V>(2 * kLog2E.hi), rounder);
+    const V r = NegMulAdd(Sub(rounded, rounder), Splat<V>(kLn2.hi / 2), x);
+    const V square = Mul(r, r);
+    const V t = Mul(r, MulAdd(square, Polynomial<kSmallTanh<Aim<Range, V>>>(square), one));
+    const V power = WholePower(rounded);
+    const V sum = Add(one, power);
+    const V difference = Sub(one, power);
+    return Div(MulSub(sum, t, difference), NegMulAdd(difference, t, sum));
+  }
+
   Exponential<V, Extreme::kHuge> growth_{{2}};
 };
 

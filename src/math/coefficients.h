@@ -114,6 +114,20 @@ inline constexpr std::array kExpm1<ForFloat16>{0x1.fffe5cp-2F, 0x1.555602p-3F, 0
 template <>  // error 373.56
 inline constexpr std::array kExpm1<ForBfloat16>{0x1.000412p-1F, 0x1.570c3ap-3F, 0x1.53a852p-5F};
 
+// tanh r = r (1 + r² P(r²)) for |r| ≤ ln(2) / 4
+template <class T>
+inline constexpr auto kSmallTanh = nullptr;
+template <>  // error 0.00
+inline constexpr std::array kSmallTanh<float>{-0x1.55554ep-2F, 0x1.11059ep-3F, -0x1.afdea6p-5F};
+template <>  // error 0.04
+inline constexpr std::array kSmallTanh<double>{-0x1.55555555554b4p-2, 0x1.11111110dedb1p-3,
+                                               -0x1.ba1ba1129a139p-5, 0x1.664ec79dc13efp-6,
+                                               -0x1.223be856684d3p-7, 0x1.c36a3912030b6p-9};
+template <>  // error 0.96
+inline constexpr std::array kSmallTanh<ForFloat16>{-0x1.554fccp-2F, 0x1.0c7608p-3F};
+template <>  // error 346.98
+inline constexpr std::array kSmallTanh<ForBfloat16>{-0x1.51efcp-2F};
+
 // ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1
 template <class T>
 inline constexpr auto kLog1p = nullptr;

@@ -33,6 +33,12 @@ inline constexpr auto kScaleTable = [] {
   return table;
 }();
 
+// 2^k, for `rounded` = k + kRounder.
+template <class V>
+SILUET_INLINE V WholePower(V rounded) {
+  return AddBits(Splat<V>(1), ShiftBitsLeft<kMantissaBits<Lane<V>>>(rounded));
+}
+
 // 2^k less its excess, for k a multiple of 2^-kBits, and `rounded` = k + kRounder<T, kBits>.
 template <int kBits, class V>
 SILUET_INLINE V CoarsePower(V k, V rounded, const auto& excess) {
@@ -116,7 +122,7 @@ SILUET_INLINE V Expm1(Range /*range*/, V x, V factor) {
     const V scale = MulByFloorPow2(factor, k);
     return MulAdd(scale, fraction, Sub(scale, factor));
   } else {
-    const V scale = AddBits(Splat<V>(1), ShiftBitsLeft<kMantissaBits<Lane<V>>>(rounded));
+    const V scale = WholePower(rounded);
     return Mul(factor, MulAdd(scale, fraction, Sub(scale, Splat<V>(1))));
   }
 }
