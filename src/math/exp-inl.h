@@ -63,7 +63,7 @@ SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate)
   const V rounder = Splat<V>(kRounder<Lane<V>, kBits>);
   const V rounded = MulAdd(x, rate.hi, rounder);
   const V k = Sub(rounded, rounder);
-  const Excess<V, Range, kExtreme> excess(k);
+  Excess<V, Range, kExtreme> excess(k);  // were it const, GCC would copy it through memory
   const V scale = CoarsePower<kBits>(k, rounded, excess);
 
   V r = FusedMulSub(x, rate.hi, k);
