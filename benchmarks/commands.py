@@ -29,7 +29,7 @@ def cases(folder: Path) -> dict[str, tuple[str, str]]:
         "`apply`, 64 Mi elements": ("apply silu x.npy -o y.npy", APPLY),
     }
     rows = (FOLDER / "HTRU_2.csv").read_text().splitlines()
-    for copies in (1, 5, 50):
+    for copies in (1, 10):
         name, size = f"{copies}.csv", f"{copies * len(rows):,} rows"
         (folder / name).write_text("\n".join(rows * copies))
         found[f"`fit`, one epoch, {size}"] = f"fit {name} {ONE_EPOCH}", FIT.format(name)

@@ -8,7 +8,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <string>
+#include <span>
+#include <string_view>
 #include <vector>
 
 #include "siluet/siluet.h"
@@ -19,7 +20,7 @@ namespace {
 
 namespace nb = nanobind;
 
-// By siluet_dtype. bfloat16's stays null without ml_dtypes.
+// By siluet_dtype. bfloat16's is null until a call brings it, since ml_dtypes is slow to import.
 std::array<PyArray_DTypeMeta*, SILUET_DTYPE_COUNT> numpy_types{};
 
 siluet_dtype DtypeOf(const PyArray_DTypeMeta* type) {
@@ -69,6 +70,44 @@ int LoopOf(PyArrayMethod_Context* context, char* const* data, const npy_intp* co
   return Loop(kActivation, kArrays, context->descriptors[0], data, *count, strides);
 }
 
+void Check(bool succeeded) {
+  if (!succeeded) throw nb::python_error();
+}
+
+struct Ufunc {
+  [[nodiscard]] bool AddLoop(PyArray_DTypeMeta* type) const {
+    const auto* ufunc = reinterpret_cast<PyUFuncObject*>(object);
+    std::vector types(static_cast<size_t>(ufunc->nargs), type);
+    if (ufunc->nin > arrays) types[static_cast<size_t>(arrays)] = &PyArray_DoubleDType;
+    std::array<PyType_Slot, 2> slots{{{NPY_METH_strided_loop, reinterpret_cast<void*>(loop)}}};
+    PyArrayMethod_Spec spec{.name = ufunc->name,
+                            .nin = ufunc->nin,
+                            .nout = 1,
+                            .casting = NPY_NO_CASTING,
+                            .flags = NPY_METH_NO_FLOATINGPOINT_ERRORS,
+                            .dtypes = types.data(),
+                            .slots = slots.data()};
+    return PyUFunc_AddLoopFromSpec(object, &spec) == 0;
+  }
+
+  PyObject* object;  // never released
+  int arrays;
+  PyArrayMethod_StridedLoop* loop;
+};
+
+std::vector<Ufunc> ufuncs;
+
+bool IsNewBfloat16(const PyArray_DTypeMeta* type) {
+  return numpy_types[SILUET_BFLOAT16] == nullptr && type != nullptr &&
+         type->scalar_type != nullptr &&
+         std::string_view(type->scalar_type->tp_name).ends_with("bfloat16");
+}
+
+bool AdoptBfloat16(PyArray_DTypeMeta* type) {
+  numpy_types[SILUET_BFLOAT16] = type;
+  return std::ranges::all_of(ufuncs, [&](const Ufunc& ufunc) { return ufunc.AddLoop(type); });
+}
+
 bool IsPythonNumber(const PyArray_DTypeMeta* type) {
   return type == &PyArray_PyLongDType || type == &PyArray_PyFloatDType;
 }
@@ -98,17 +137,19 @@ int Promote(PyObject* self, PyArray_DTypeMeta* const* types, PyArray_DTypeMeta* 
     PyErr_Format(PyExc_TypeError, "%s is not a reduction", ufunc->name);
     return -1;
   }
+  const std::span operands(types, static_cast<size_t>(ufunc->nargs));
+  const auto unseen = std::ranges::find_if(operands, IsNewBfloat16);
+  if (unseen != operands.end() && !AdoptBfloat16(*unseen)) return -1;
+
   PyArray_DTypeMeta* loop = LoopType(ufunc->name, types[0], types[kArrays - 1]);
   if (loop == nullptr) return -1;
   if (signature[ufunc->nin] != nullptr) loop = signature[ufunc->nin];  // from dtype=
   for (int i = 0; i < ufunc->nargs; ++i) {
     promoted[i] = NPY_DT_NewRef(i >= kArrays && i < ufunc->nin ? &PyArray_DoubleDType : loop);
   }
+  // NumPy looks for the new loops only if some type has changed; an open output counts.
+  if (unseen != operands.end() && operands.back() != nullptr) Py_CLEAR(promoted[ufunc->nin]);
   return 0;
-}
-
-void Check(bool succeeded) {
-  if (!succeeded) throw nb::python_error();
 }
 
 void AddUfunc(nb::module_& module, const char* name, int arrays, bool tuned,
@@ -118,19 +159,9 @@ void AddUfunc(nb::module_& module, const char* name, int arrays, bool tuned,
                                                              1, PyUFunc_None, name, nullptr, 0));
   Check(ufunc.is_valid());
 
+  ufuncs.push_back({ufunc.inc_ref().ptr(), arrays, loop});
   for (PyArray_DTypeMeta* type : numpy_types) {
-    if (type == nullptr) continue;
-    std::vector types(static_cast<size_t>(inputs) + 1, type);
-    if (tuned) types[static_cast<size_t>(arrays)] = &PyArray_DoubleDType;
-    std::array<PyType_Slot, 2> slots{{{NPY_METH_strided_loop, reinterpret_cast<void*>(loop)}}};
-    PyArrayMethod_Spec spec{.name = name,
-                            .nin = inputs,
-                            .nout = 1,
-                            .casting = NPY_NO_CASTING,
-                            .flags = NPY_METH_NO_FLOATINGPOINT_ERRORS,
-                            .dtypes = types.data(),
-                            .slots = slots.data()};
-    Check(PyUFunc_AddLoopFromSpec(ufunc.ptr(), &spec) == 0);
+    if (type != nullptr) Check(ufuncs.back().AddLoop(type));
   }
 
   const nb::object any_types = nb::make_tuple(nb::none()) * nb::int_(inputs + 1);
@@ -139,21 +170,11 @@ void AddUfunc(nb::module_& module, const char* name, int arrays, bool tuned,
   module.attr(name) = ufunc;
 }
 
-PyArray_DTypeMeta* FindBfloat16() {
-  try {
-    const nb::object scalar_type = nb::module_::import_("ml_dtypes").attr("bfloat16");
-    return NPY_DTYPE(nb::module_::import_("numpy").attr("dtype")(scalar_type).ptr());
-  } catch (const nb::python_error& error) {
-    if (!error.matches(PyExc_ImportError)) throw;
-    return nullptr;
-  }
-}
-
 }  // namespace
 
 void AddUfuncs(nb::module_& module) {
   Check(PyArray_ImportNumPyAPI() == 0 && PyUFunc_ImportUFuncAPI() == 0);
-  numpy_types = {&PyArray_FloatDType, &PyArray_DoubleDType, &PyArray_HalfDType, FindBfloat16()};
+  numpy_types = {&PyArray_FloatDType, &PyArray_DoubleDType, &PyArray_HalfDType, nullptr};
 
 #define SILUET_ADD(NAME, name, ...)                                                              \
   AddUfunc(module, #name, 1, HasParameter(SILUET_##NAME), LoopOf<SILUET_##NAME, 1>, Promote<1>); \

@@ -9,6 +9,26 @@ def test_needs_only_numpy():
     assert run_python("-c", code).stdout == "2.0\n"
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "siluet.relu(x)",
+        "siluet.relu(x, out=x)",
+        "siluet.leaky_relu_backward(2.0, x)",
+        "siluet._core.relu(x, dtype=x.dtype)",
+    ],
+)
+def test_takes_bfloat16_from_a_later_import(call):
+    code = f"""
+import sys, numpy, siluet
+assert "ml_dtypes" not in sys.modules
+import ml_dtypes
+x = numpy.full(3, 2, ml_dtypes.bfloat16)
+print(({call}).dtype, float(({call})[0]), siluet.gelu(x).dtype)
+"""
+    assert run_python("-c", code).stdout == "bfloat16 2.0 bfloat16\n"
+
+
 def test_threads_follow_affinity():
     code = (
         "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
