@@ -6,10 +6,17 @@ namespace siluet::SILUET_TARGET {
 // multiple of their size, so no counter carries within one.
 inline void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint32_t* words) {
   const hn::ScalableTag<uint32_t> d;
-  for (size_t i = 0; i < count; i += 4 * hn::Lanes(d)) {
-    const auto w = RandomWords(seed, stream, (first + i) / 4, hn::Iota(d, 0));
-    hn::StoreInterleaved4(w[0], w[1], w[2], w[3], d, words + i);
-  }
+  constexpr size_t kLanes = hn::MaxLanes(d);
+  size_t i = 0;
+  const auto fill = [&](auto... vector) SILUET_LAMBDA {
+    for (const auto& w :
+         RandomWords(seed, stream, (first + i) / 4, hn::Iota(d, vector * kLanes)...)) {
+      hn::StoreInterleaved4(w[0], w[1], w[2], w[3], d, words + i);
+      i += 4 * kLanes;
+    }
+  };
+  while (i + 16 * kLanes <= count) fill(0U, 1U, 2U, 3U);
+  while (i < count) fill(0U);
 }
 
 template <class T, class Visit>

@@ -27,7 +27,7 @@ struct MaskedDropout {
     const uint64_t key = seed + (seed_offset != nullptr ? *seed_offset : 0);
     SILUET_UNROLL
     for (unsigned quad = 0; quad < P::kLanes / 4; ++quad) {
-      const auto words = RandomWords(key, stream, offset / 4, quad);
+      const auto words = RandomWords(key, stream, offset / 4, quad)[0];
       SILUET_UNROLL
       for (unsigned i = 0; i < 4; ++i) {
         const bool dropped = words[i] < dropping.Threshold();
