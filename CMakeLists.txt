@@ -39,6 +39,14 @@ endif()
 
 # Compiled once, for the shared library, the Python module and the tests.
 add_library(siluet_objects OBJECT
+  src/api/catalog.cc
+  src/api/dispatch.cc
+  src/api/elementwise.cc
+  src/api/gated.cc
+  src/api/norm.cc
+  src/api/quantized.cc
+  src/api/random.cc
+  src/api/target.cc
   src/cpu/backend.cc
   src/cpu/dense_kernels.cc
   src/cpu/drivers.cc
@@ -54,18 +62,10 @@ add_library(siluet_objects OBJECT
   src/network/pass.cc
   src/network/train.cc
   src/network/validation.cc
-  src/runtime/backend.cc
-  src/runtime/catalog.cc
   src/runtime/checks.cc
   src/runtime/cpu_quota.cc
-  src/runtime/elementwise.cc
   src/runtime/errors.cc
-  src/runtime/gated.cc
-  src/runtime/norm.cc
   src/runtime/pool.cc
-  src/runtime/quantized.cc
-  src/runtime/random.cc
-  src/runtime/target.cc
   src/runtime/workers.cc)
 target_include_directories(siluet_objects PUBLIC include src)
 target_link_libraries(siluet_objects PUBLIC siluet_highway siluet_warnings Threads::Threads)

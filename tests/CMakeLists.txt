@@ -39,7 +39,7 @@ gtest_discover_tests(siluet_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
 
 # The threads under ThreadSanitizer, around kernels that are too slow to build a second time.
 get_target_property(threaded_sources siluet_objects SOURCES)
-list(FILTER threaded_sources INCLUDE REGEX "^src/(network|runtime)/")
+list(FILTER threaded_sources INCLUDE REGEX "^src/(api|network|runtime)/")
 list(TRANSFORM threaded_sources PREPEND "${PROJECT_SOURCE_DIR}/")
 add_executable(siluet_race_tests cpp/allocations.cc cpp/network_test.cc cpp/threads_test.cc
   ${threaded_sources} "$<FILTER:$<TARGET_OBJECTS:siluet_objects>,INCLUDE,/src/cpu/>"

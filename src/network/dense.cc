@@ -2,10 +2,10 @@
 
 #include "siluet/dense.h"
 
+#include "api/dispatch.h"
+#include "api/target.h"
 #include "cpu/dense.h"
-#include "runtime/backend.h"
 #include "runtime/checks.h"
-#include "runtime/target.h"
 
 namespace siluet {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "api/target.h"
 #include "network/loss.h"
 #include "network/pass.h"
 #include "network/threads.h"
 #include "runtime/checks.h"
-#include "runtime/target.h"
 
 namespace siluet::network {
 namespace {

@@ -4,11 +4,11 @@
 #include <cmath>
 #include <random>
 
+#include "api/dispatch.h"
 #include "network/loss.h"
 #include "network/moments.h"
 #include "network/pass.h"
 #include "network/threads.h"
-#include "runtime/backend.h"
 #include "runtime/checks.h"
 
 namespace siluet::network {

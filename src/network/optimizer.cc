@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "runtime/target.h"
+#include "api/target.h"
 
 namespace siluet::network {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
+#include "api/target.h"
 #include "runtime/checks.h"
-#include "runtime/target.h"
 #include "siluet/siluet.hpp"
 
 namespace siluet::network {

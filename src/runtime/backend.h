@@ -71,8 +71,4 @@ class CpuBackend : public Backend {
 // Null in a build without CUDA. Its executors hold a stream as their context.
 const Backend* CudaBackend();
 
-// These refuse what the executor's device cannot do.
-const Backend& BackendFor(const Executor* executor, siluet_dtype dtype);
-const CpuBackend& CpuBackendFor(const Executor* executor, const char* job);
-
 }  // namespace siluet

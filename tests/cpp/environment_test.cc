@@ -7,9 +7,9 @@
 #include <filesystem>
 #include <fstream>
 
+#include "api/target.h"
 #include "cpp/support.h"
 #include "runtime/cpu_quota.h"
-#include "runtime/target.h"
 
 namespace siluet::testing {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/backend.h"
+#include "api/dispatch.h"
 #include "runtime/checks.h"
 #include "siluet/fused.h"
 

@@ -1,10 +1,10 @@
-#include "runtime/backend.h"
+#include "api/dispatch.h"
 
 #include <cstdlib>
 
+#include "api/target.h"
 #include "runtime/checks.h"
 #include "runtime/pool.h"
-#include "runtime/target.h"
 
 namespace siluet {
 namespace {

@@ -1,6 +1,6 @@
 // The elementwise entry points.
 
-#include "runtime/backend.h"
+#include "api/dispatch.h"
 #include "runtime/checks.h"
 #include "siluet/siluet.h"
 

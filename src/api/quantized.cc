@@ -4,7 +4,7 @@
 #include <array>
 #include <cmath>
 
-#include "runtime/backend.h"
+#include "api/dispatch.h"
 #include "runtime/checks.h"
 #include "runtime/float_modes.h"
 #include "runtime/pool.h"

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <memory>
 
-#include "runtime/backend.h"
+#include "api/dispatch.h"
 #include "runtime/checks.h"
 #include "siluet/fused.h"
 

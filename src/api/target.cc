@@ -1,4 +1,4 @@
-#include "runtime/target.h"
+#include "api/target.h"
 
 #include <algorithm>
 #include <cctype>
