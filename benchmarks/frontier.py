@@ -50,8 +50,9 @@ def main() -> None:
         for side, marker in zip(SIDES, MARKERS, strict=True):
             point = errors.get(side, np.nan), 1 / times.get(side, np.nan)
             axis.plot(*point, marker=marker, linestyle="none", markersize=8, label=side)
-        axis.axvspan(0.3, 4, color="#009e73", alpha=0.08, linewidth=0)
-        axis.set(xscale="log", xlim=(0.3, 2e7), ylim=(0, 16), xticks=[1, 1e2, 1e4, 1e6])
+        axis.axvspan(0.2, 4, color="#009e73", alpha=0.08, linewidth=0)
+        axis.set(xscale="log", xlim=(0.2, 2e7), xticks=[1, 1e2, 1e4, 1e6])
+        axis.set_ylim(0, 1.15 / min(times[side] for side in errors))
     axes[0].set_ylabel("Elements a nanosecond")
     figure.supxlabel("Worst error in ULP, for 0.001 ≤ |x| ≤ 5; shaded within 4 ULP", size="medium")
     figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=6, frameon=False)
