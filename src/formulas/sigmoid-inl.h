@@ -64,9 +64,9 @@ class Tanh {
     const V square = Mul(r, r);
     const V t = Mul(r, MulAdd(square, Polynomial<kSmallTanh<Aim<Range, V>>>(square), one));
     const V power = WholePower(rounded);
-    const V sum = Add(one, power);
-    const V difference = Sub(one, power);
-    return Div(MulSub(sum, t, difference), NegMulAdd(difference, t, sum));
+    const V plus = Add(one, power);
+    const V minus = Sub(one, power);
+    return Div(MulSub(plus, t, minus), NegMulAdd(minus, t, plus));
   }
 
   Exponential<V, Extreme::kHuge> growth_{{2}};
