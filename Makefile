@@ -61,7 +61,7 @@ bench-%: benchmarks
 	$(BENCH) benchmarks/$*.py $(ARGS)
 
 bench-avx2: benchmarks
-	$(ONLY_AVX2) $(BENCH) benchmarks/elementwise.py --without "ONNX Runtime" $(ARGS)
+	$(ONLY_AVX2) $(BENCH) benchmarks/elementwise.py --without "ONNX Runtime" XNNPACK ggml $(ARGS)
 
 bench-fused: benchmarks
 	$(BENCH) benchmarks/fused.py $(ARGS) ../shared/data/yolo26n_convs.csv
@@ -151,6 +151,9 @@ build/generated/python/siluet/_functions.%: tools/generate_functions.py module .
 	mkdir -p $(@D)
 	$(BIN)/python $< $* > $@
 	$(BIN)/ruff format --quiet $@
+
+# ggml uses this CPU's vector instructions only if it is compiled here.
+.venv/bench.stamp: export PIP_NO_BINARY := ggml-python
 
 .venv/%.stamp: pyproject.toml | .venv/pip.ready
 	$(BIN)/python -m pip install --quiet --group $*

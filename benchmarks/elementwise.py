@@ -9,6 +9,7 @@ import numpy as np
 import onnxruntime
 import torch
 
+import native
 import peers
 import siluet
 from peers import EXPONENTIAL, LINEAR, PEERS, Operands
@@ -21,22 +22,40 @@ TYPES = ("float32", "bfloat16", "float16", "float64")
 Cell = dict[str, float]  # nanoseconds an element, by side
 
 
-def measure(name: str, dtype: str, backward: bool, sides: Collection[str]) -> Cell:
+def per_element(calls: dict[tuple[str, int], Call]) -> Cell:
     """Each side's time for a few elements is taken off, so that its interface does not count."""
+    seconds = interleaved(calls, rounds=21)
+    return {side: (seconds[side, COUNT] - seconds[side, FEW]) / COUNT * 1e9 for side, _ in calls}
+
+
+def measure(name: str, dtype: str, backward: bool, sides: Collection[str]) -> Cell:
     whole = Operands.normal(COUNT, getattr(torch, dtype), backward)
     calls: dict[tuple[str, int], Call] = {}
-    for count, operands in ((COUNT, whole), (FEW, whole.map(lambda array: array[:FEW]))):
+    for count in (COUNT, FEW):
+        operands = whole.first(count)
         calls["siluet", count] = peers.siluet_c(name, operands)
         expected = peers.result_of(calls["siluet", count], operands)
         for side in sides:
             if call := PEERS[side](name, operands):
-                # A ratio means nothing unless both sides compute the same function.
+                # A ratio means nothing unless both sides compute the same function. The slack is
+                # for XNNPACK, whose float16 GELU is off by 0.003.
                 actual = peers.result_of(call, operands)
-                torch.testing.assert_close(actual, expected, rtol=0.02, atol=2e-3)
+                torch.testing.assert_close(actual, expected, rtol=0.02, atol=5e-3)
                 calls[side, count] = call
         calls["copy", count] = peers.copy(operands)
-    seconds = interleaved(calls, rounds=21)
-    return {side: (seconds[side, COUNT] - seconds[side, FEW]) / COUNT * 1e9 for side, _ in calls}
+    return per_element(calls)
+
+
+def measure_swiglu() -> Cell:
+    whole = Operands.normal(COUNT, backward=True)
+    calls: dict[tuple[str, int], Call] = {}
+    for count in (COUNT, FEW):
+        up, gate, out = operands = whole.first(count)
+        calls["siluet", count] = native.Job("siluet_swiglu", count, gate, up, out)
+        calls["ggml", count] = native.ggml_job("swiglu", gate, up, out)
+        results = [peers.result_of(calls[side, count], operands) for side in ("siluet", "ggml")]
+        torch.testing.assert_close(*results)
+    return per_element(calls)
 
 
 def ratio(cell: Cell, sides: Collection[str]) -> float | None:
@@ -104,6 +123,10 @@ def main() -> None:
         for backward in (False, True)
     }
     report(cells, sides)
+    if "ggml" in sides:
+        gated = measure_swiglu()
+        row = ["SwiGLU", f"{gated['siluet']:.3f}", times(ratio(gated, ["ggml"]))]
+        print_table("Gated, forward", ["", "float32", "ggml"], [row])
 
 
 if __name__ == "__main__":

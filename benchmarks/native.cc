@@ -1,4 +1,4 @@
-// Calls to time from C++, with no Python between their repeats: siluet's, oneDNN's and memcpy.
+// Calls to time from C++, with no Python between their repeats: siluet's, the peers' and memcpy.
 
 #include <array>
 #include <cstring>
@@ -9,6 +9,7 @@
 #include <unordered_map>
 
 #include "siluet/dense.h"
+#include "siluet/fused.hpp"
 #include "siluet/siluet.hpp"
 
 namespace {
@@ -46,6 +47,20 @@ Job* siluet_elementwise(const char* name, siluet_dtype dtype, size_t count, cons
             ? siluet_forward(f.kind, f.parameter, dtype, x, out, count, nullptr)
             : siluet_backward(f.kind, f.parameter, dtype, grad, x, out, count, nullptr));
   });
+}
+
+Job* siluet_swiglu(size_t count, const float* gate, const float* up, float* out) {
+  return new Job([=] { siluet::swiglu({gate, count}, {up, count}, std::span(out, count)); });
+}
+
+// ggml's kernels come as addresses, since its package has no files for CMake.
+Job* ggml_silu(void (*kernel)(int, float*, const float*), int count, const float* x, float* out) {
+  return new Job([=] { kernel(count, out, x); });
+}
+
+Job* ggml_swiglu(void (*kernel)(int, float*, const float*, const float*), int count,
+                 const float* gate, const float* up, float* out) {
+  return new Job([=] { kernel(count, out, gate, up); });
 }
 
 // Null where oneDNN has no kernel but its reference code.

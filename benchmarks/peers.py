@@ -14,6 +14,7 @@ from scipy import special
 
 import native
 import siluet
+import xnnpack
 from siluet._catalog import ACTIVATIONS, GELU_FORMS
 from siluet.torch._runtime import DTYPES
 from timing import Call
@@ -38,6 +39,9 @@ class Operands(NamedTuple):
 
     def map(self, change: Callable[[Any], Any]) -> "Operands":
         return Operands(*(None if array is None else change(array) for array in self))
+
+    def first(self, count: int) -> "Operands":
+        return self.map(lambda array: array[:count])
 
 
 def as_array(tensor: torch.Tensor) -> Any:
@@ -108,6 +112,19 @@ _KNOWN = {
                        ("HardSwish", {})),
 }
 # fmt: on
+_XNNPACK = {
+    "gelu": xnnpack.Operator("GELU", "GeluOptions"),
+    "gelu_tanh": xnnpack.Operator("GELU", "GeluOptions", (("approximate", True),)),
+    "elu": xnnpack.Operator("ELU"),
+    "sigmoid": xnnpack.Operator("LOGISTIC"),
+    "tanh": xnnpack.Operator("TANH"),
+    "relu": xnnpack.Operator("RELU"),
+    "leaky_relu": xnnpack.Operator("LEAKY_RELU", "LeakyReluOptions", (("alpha", 0.01),)),
+    "relu6": xnnpack.Operator("RELU6"),
+    "hardswish": xnnpack.Operator("HARD_SWISH"),
+}
+# The peers' GELU is itself an approximation, about as close as the fast form.
+_KNOWN["gelu_fast"], _XNNPACK["gelu_fast"] = _KNOWN["gelu"], _XNNPACK["gelu"]
 NAMES = {name: _KNOWN.get(name, Names(None, None, None, None)) for name in ACTIVATIONS}
 LINEAR = ("relu", "leaky_relu", "relu6", "hardsigmoid", "hardswish", "identity")
 EXPONENTIAL = [name for name in NAMES if name not in LINEAR]
@@ -193,9 +210,24 @@ def numpy(name: str, operands: Operands) -> Call | None:
     return partial(function, as_array(x), as_array(out))
 
 
+def xnnpack_in_litert(name: str, operands: Operands) -> Call | None:
+    if operands.grad is not None or name not in _XNNPACK:
+        return None
+    return xnnpack.kernel(_XNNPACK[name], operands.x, siluet.get_num_threads())
+
+
+def ggml(name: str, operands: Operands) -> Call | None:
+    grad, x, out = operands
+    if name != "silu" or grad is not None or x.dtype is not torch.float32:
+        return None
+    return native.ggml_job("silu", x, out)
+
+
 def result_of(call: Call, operands: Operands) -> Any:
     operands.out.fill_(np.nan)
     result = call()
+    if isinstance(call, xnnpack.Kernel):
+        return call.result()
     return (result if isinstance(result, torch.Tensor) else operands.out).clone()
 
 
@@ -205,4 +237,6 @@ PEERS = {
     "oneDNN": onednn,
     "ONNX Runtime": onnx_runtime,
     "NumPy": numpy,
+    "XNNPACK": xnnpack_in_litert,
+    "ggml": ggml,
 }
