@@ -74,9 +74,16 @@ target_compile_definitions(siluet_objects PRIVATE SILUET_VERSION="${PROJECT_VERS
 target_compile_options(siluet_objects PRIVATE
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang,AppleClang>:-fno-fast-math;-ffp-contract=off>"
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-psabi>")
-# Interleaves the unrolled vectors, which gains up to 25% on the long polynomials.
-set_source_files_properties(src/cpu/elementwise_kernels.cc src/cpu/gated_kernels.cc PROPERTIES
-  COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+# GCC interleaves the unrolled vectors, which gains up to 25% on the long polynomials. On x86 its
+# model of Skylake has today's latencies, and its second pass would only undo the first.
+set(scheduling -fschedule-insns -fsched-pressure)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND scheduling -mtune=skylake -fno-schedule-insns2)
+endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set_source_files_properties(src/cpu/elementwise_kernels.cc src/cpu/gated_kernels.cc PROPERTIES
+    COMPILE_OPTIONS "${scheduling}")
+endif()
 
 add_subdirectory(src/cuda)
 

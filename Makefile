@@ -28,7 +28,8 @@ lint: $(addprefix build/generated/,$(GENERATED))
 	$(BIN)/ruff check
 	$(BIN)/mypy
 	$(BIN)/run-clang-tidy.py -quiet -p $(BUILD) -removed-arg=-fschedule-insns \
-	  -removed-arg=-fsched-pressure "^$(CURDIR)/(examples|python|src|tests|tools)/.*\.cc?$$"
+	  -removed-arg=-fsched-pressure -removed-arg=-fno-schedule-insns2 \
+	  "^$(CURDIR)/(examples|python|src|tests|tools)/.*\.cc?$$"
 
 format: .venv/lint.stamp
 	$(BIN)/clang-format -i $(CXX_FILES)
@@ -142,7 +143,7 @@ $(BUILD)/build.ninja: | .venv/build.stamp .venv/test.stamp
 	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DSILUET_DEVELOPER=ON -DSILUET_PYTHON=ON \
 	  -DPython_EXECUTABLE=$(BIN)/python -DCMAKE_EXPORT_COMPILE_COMMANDS=ON $(CMAKE_ARGS)
 
-build/generated/src/math/coefficients.h: tools/fit_coefficients.py .venv/test.stamp .venv/lint.stamp
+build/generated/src/math/coefficients.h: tools/fit_coefficients.py tools/fitting.py .venv/test.stamp .venv/lint.stamp
 	mkdir -p $(@D)
 	$(BIN)/python $< > $@
 	$(BIN)/clang-format -i $@

@@ -1,59 +1,76 @@
 """Writes src/math/coefficients.h, every constant that the formulas use: `make generate`.
 
-Polynomials are weighted least-squares fits at Chebyshev nodes, which come close to minimax.
-Coefficients are rounded one at a time, lowest first, and the rest refitted to absorb the rounding.
+The fits are made by tools/fitting.py.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from mpmath import mp, mpf
 
-mp.dps = 100
-
-Function = Callable[[mpf], mpf]
+from fitting import Fit, Function, Precision, fit, fit_rational
 
 
-@dataclass(frozen=True)
-class Format:
+@dataclass(frozen=True, kw_only=True)
+class Format(Precision):
+    """How long each approximation is, for one type of result."""
+
     name: str
-    precision: int
-    suffix: str
     # (bits of table index, degree) for each table size that some target can hold in registers.
     exp2_degrees: tuple[tuple[int, int], ...]
+    coth_terms: int
+    gaussian_degree: int
     expm1_degree: int
-    small_tanh_terms: int
     log1p_degree: int
-    normal_degree: int
-    normal_pivot: int
+    normal_degrees: tuple[int, int]  # of the numerator and the denominator
     normal_end: mpf
+    small_tanh_terms: int = 0
+    tanh_degrees: tuple[int, int] = (0, 0)
     # Of 32 pieces, which only float lanes can look up.
     tail_degree: int = 0
     tanh_degree: int = 0
 
-    def round(self, value: mpf) -> mpf:
-        with mp.workprec(self.precision):
-            return +value
 
-    def literal(self, value: mpf) -> str:
-        mantissa, exponent = float(value).hex().split("p")
-        return f"{mantissa.rstrip('0').rstrip('.')}p{exponent}{self.suffix}"
-
-    def literals(self, values: Sequence[mpf]) -> str:
-        return "{" + ", ".join(map(self.literal, values)) + "}"
-
-
-FLOAT = Format("float", 24, "F", ((0, 6), (3, 3), (5, 2)), 6, 3, 10, 9, 3, mpf("14.875"), 6, 4)
-DOUBLE = Format("double", 53, "", ((0, 11), (4, 6)), 11, 6, 21, 24, 4, mpf(39))
+FLOAT = Format(
+    name="float",
+    bits=24,
+    suffix="F",
+    exp2_degrees=((0, 6), (3, 3), (5, 2)),
+    coth_terms=3,
+    gaussian_degree=6,
+    expm1_degree=6,
+    log1p_degree=10,
+    normal_degrees=(3, 4),
+    normal_end=mpf("14.875"),
+    small_tanh_terms=2,
+    tail_degree=6,
+    tanh_degree=4,
+)
+DOUBLE = Format(
+    name="double",
+    bits=53,
+    suffix="",
+    exp2_degrees=((0, 11), (4, 6)),
+    coth_terms=6,
+    gaussian_degree=11,
+    expm1_degree=11,
+    log1p_degree=21,
+    normal_degrees=(9, 10),
+    normal_end=mpf(39),
+    small_tanh_terms=6,
+)
 # Float lanes that need be right to only a hundredth of these types' last place.
 FLOAT16 = replace(
     FLOAT,
     name="ForFloat16",
     exp2_degrees=((0, 5), (3, 3), (5, 2)),
+    coth_terms=2,
+    gaussian_degree=4,
     expm1_degree=5,
-    small_tanh_terms=2,
     log1p_degree=7,
-    normal_degree=7,
+    normal_degrees=(3, 4),
+    tanh_degrees=(3, 3),
     tail_degree=5,
     tanh_degree=3,
 )
@@ -62,46 +79,55 @@ BFLOAT16 = replace(
     name="ForBfloat16",
     exp2_degrees=((0, 4), (3, 2), (5, 1)),
     expm1_degree=4,
-    small_tanh_terms=1,
     log1p_degree=6,
-    normal_degree=5,
+    tanh_degrees=(2, 3),
     tail_degree=4,
 )
-ROUGH = (FLOAT16, BFLOAT16)
+FULL: tuple[Format, ...] = FLOAT, DOUBLE
+ROUGH: tuple[Format, ...] = FLOAT16, BFLOAT16
 
 # The tail's piece j has a (SLOPE a + START) within 1/2 of j, so that pieces narrow as it steepens.
 TAIL_SLOPE, TAIL_START, TAIL_END = mpf("0.40625"), mpf("0.78125"), mpf("7.875")
 TANH_OFFSET, TANH_FLAT, TANH_END = mpf("0.75"), mpf("9.25"), mpf("11.125")
+ROUGH_TANH_END = mpf("6.75")  # from here, tanh is within 2^-18 of 1
+FAST_GELU_END = mpf("5.5")
 SQRT_TWO_PI = mp.sqrt(2 * mp.pi)
+GELU_LOWEST = mp.findroot(lambda a: mp.ncdf(-a) - a * mp.npdf(a), 0.75)  # its slope is 0 at -a
 
 
-@dataclass(frozen=True)
-class Fit:
-    coefficients: list[mpf]
-    error: mpf  # in units of 2^-precision
+def fit_power(form: Format, slope: mpf, radius: mpf, degree: int, minimax: bool = False) -> Fit:
+    """e^(slope r), as 1 + r P(r) or, for 16 bits, as P(r)."""
+    span = -radius, radius
 
+    def power(r: mpf) -> mpf:
+        return mp.exp(slope * r)
 
-def fit(form: Format, target: Function, weight: Function, span: tuple[mpf, mpf], terms: int) -> Fit:
-    """The polynomial p of `terms` coefficients that keeps weight * (p - target) small on `span`."""
-    count = 16 * terms
-    middle, radius = (span[0] + span[1]) / 2, (span[1] - span[0]) / 2
-    nodes = [middle + radius * mp.cospi(mpf(2 * i + 1) / (2 * count)) for i in range(count)]
-    basis = mp.matrix([[weight(x) * x**power for power in range(terms)] for x in nodes])
-    residual = mp.matrix([weight(x) * target(x) for x in nodes])
-    gram = basis.T * basis
-    coefficients = []
-    for power in range(terms):
-        best = mp.lu_solve(gram[power:, power:], basis[:, power:].T * residual)
-        coefficients.append(form.round(best[0]))
-        residual -= basis[:, power] * coefficients[-1]
-    return Fit(coefficients, mp.norm(residual, mp.inf) * 2**form.precision)
+    if form in ROUGH:
+        return fit(form, power, lambda r: 1 / power(r), span, degree + 1, minimax)
+    return fit(form, lambda r: (power(r) - 1) / r, lambda r: r / power(r), span, degree, minimax)
 
 
 def fit_exp2(form: Format, bits: int, degree: int) -> Fit:
     radius = mpf("0.501") / 2**bits  # the index is rounded from the exponent's high part alone
-    if form in ROUGH:
-        return fit(form, lambda r: 2**r, lambda r: 2**-r, (-radius, radius), degree + 1)
-    return fit(form, lambda r: (2**r - 1) / r, lambda r: r / 2**r, (-radius, radius), degree)
+    return fit_power(form, +mp.ln2, radius, degree)
+
+
+def fit_gaussian(form: Format) -> Fit:
+    return fit_power(form, mpf(-0.5), mpf("1.002") * mp.ln2, form.gaussian_degree, minimax=True)
+
+
+def fit_coth(form: Format, slope: mpf) -> Fit:
+    """e^(slope r), as (P(r²) + r) / (P(r²) - r)."""
+
+    def target(square: mpf) -> mpf:
+        return mp.sqrt(square) * mp.coth(mp.sqrt(square) * slope / 2)
+
+    def weight(square: mpf) -> mpf:
+        return 2 * mp.sqrt(square) / (target(square) ** 2 - square)
+
+    reach = mpf("0.54" if form is FLOAT else "0.501")  # tanh-GELU's remainder can be past 1/2
+    span = mpf(0), (reach * mp.ln2 / slope) ** 2
+    return fit(form, target, weight, span, form.coth_terms)
 
 
 def fit_expm1(form: Format) -> Fit:
@@ -115,16 +141,23 @@ def fit_expm1(form: Format) -> Fit:
     )
 
 
-def fit_small_tanh(form: Format) -> Fit:
-    def ratio(square: mpf) -> mpf:
-        return mp.tanh(mp.sqrt(square)) / mp.sqrt(square)
+def tanh_ratio(square: mpf) -> mpf:
+    return mp.tanh(mp.sqrt(square)) / mp.sqrt(square)
 
+
+def fit_rough_tanh(form: Format) -> tuple[Fit, Fit]:
+    span = mpf(0), ROUGH_TANH_END**2
+    return fit_rational(form, tanh_ratio, lambda s: 1 / tanh_ratio(s), span, form.tanh_degrees)
+
+
+def fit_small_tanh(form: Format) -> Fit:
     return fit(
         form,
-        lambda square: (ratio(square) - 1) / square,
-        lambda square: square / ratio(square),
+        lambda square: (tanh_ratio(square) - 1) / square,
+        lambda square: square / tanh_ratio(square),
         (mpf(0), (mpf("0.501") * mp.ln2 / 2) ** 2),
         form.small_tanh_terms,
+        minimax=True,
     )
 
 
@@ -146,19 +179,49 @@ def normal_remainder(form: Format, a: mpf) -> mpf:
     return normal_divisor(a) - form.round(SQRT_TWO_PI) * a
 
 
-def fit_normal(form: Format) -> Fit:
-    """In v = u - 1/2, where the coefficients stay small."""
-
-    def a(v: mpf) -> mpf:
-        return form.normal_pivot * (0.5 + v) / (0.5 - v)
-
-    return fit(
+def fit_normal(form: Format) -> tuple[Fit, Fit]:
+    return fit_rational(
         form,
-        lambda v: (normal_remainder(form, a(v)) - 2) / (0.5 + v),
-        lambda v: (0.5 + v) / normal_divisor(a(v)),
-        (mpf(-0.5), form.normal_end / (form.normal_end + form.normal_pivot) - 0.5),
-        form.normal_degree,
+        lambda a: (2 - normal_remainder(form, a)) / a,
+        lambda a: a / normal_divisor(a),
+        (mpf(0), form.normal_end),
+        form.normal_degrees,
     )
+
+
+def fit_rough_normal(form: Format) -> tuple[Fit, Fit]:
+    span = mpf(0), form.normal_end
+    return fit_rational(
+        form, lambda a: 1 / normal_divisor(a), normal_divisor, span, form.normal_degrees
+    )
+
+
+def fit_sixteenth_root(target: Function, factor: Function, terms: int) -> Fit:
+    """The polynomial p that keeps factor * (p^16 - target) small."""
+    return fit(
+        FLOAT,
+        lambda a: mp.root(target(a), 16),
+        lambda a: 16 * abs(factor(a)) * target(a) / mp.root(target(a), 16),
+        (mpf(0), FAST_GELU_END),
+        terms,
+        minimax=True,
+    )
+
+
+def fast_gelu() -> Iterator[str]:
+    def slope_over_line(a: mpf) -> mpf:
+        return (mp.ncdf(-a) - a * mp.npdf(a)) / (GELU_LOWEST - a)
+
+    value = fit_sixteenth_root(lambda a: mp.ncdf(-a), lambda a: a, 7)
+    slope = fit_sixteenth_root(slope_over_line, lambda a: GELU_LOWEST - a, 6)
+    for name, meaning, result in (
+        ("kFastGelu", "a Φ(-a) = a P(a)¹⁶", value),
+        ("kFastGeluSlope", "Φ(-a) - a φ(a) = (kGeluLowest - a) P(a)¹⁶", slope),
+    ):
+        yield f"\n// {meaning} up to kFastGeluEnd; absolute error {float(result.error):.2f}"
+        yield f"inline constexpr std::array {name}{FLOAT.literals(result.coefficients)};"
+    yield f"inline constexpr float kFastGeluEnd = {FAST_GELU_END};"
+    yield f"inline constexpr float kGeluLowest = {FLOAT.literal(FLOAT.round(GELU_LOWEST))};"
 
 
 def eighths(offset: mpf) -> list[tuple[mpf, mpf]]:
@@ -225,7 +288,7 @@ def fit_tail_piece(form: Format, piece: int) -> Fit:
 def constants() -> Iterator[str]:
     selu_scale = mpf("1.0507009873554804934193349852946")
     selu_alpha = mpf("1.6732632423543772848170429916717")
-    cubic = mpf("0.044715")
+    linear = -2 * mp.sqrt(2 / mp.pi) / mp.ln2
     for name, meaning, value in (
         ("kLn2", "ln 2", +mp.ln2),
         ("kLog2E", "1 / ln 2", 1 / mp.ln2),
@@ -233,8 +296,8 @@ def constants() -> Iterator[str]:
         ("kSeluScale", "λ", selu_scale),
         ("kSeluSaturation", "λα", selu_scale * selu_alpha),
         ("kGeluSigmoidBeta", "1.702", mpf("1.702")),
-        ("kGeluTanhCubic", "2 √(2/π) · 0.044715", 2 * mp.sqrt(2 / mp.pi) * cubic),
-        ("kGeluTanhOffset", "1 / 0.044715", 1 / cubic),
+        ("kGeluTanhLinear", "-2 √(2/π) / ln 2", linear),
+        ("kGeluTanhCubic", "The same times 0.044715", linear * mpf("0.044715")),
     ):
         high = DOUBLE.round(value)
         yield f"// {meaning}"
@@ -312,23 +375,49 @@ def header() -> Iterator[str]:
             result = fit_exp2(form, bits, degree)
             yield from polynomial(form, "kExp2", f"{form.name}, {bits}", result)
 
-    for name, meaning, fitter in (
-        ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1),
-        ("kSmallTanh", "tanh r = r (1 + r² P(r²)) for |r| ≤ ln(2) / 4", fit_small_tanh),
-        ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p),
-        ("kNormal", "e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)", fit_normal),
+    every = FULL + ROUGH
+    for name, meaning, fitter, forms in (
+        (
+            "kCoth",
+            "2^r = (P(r²) + r) / (P(r²) - r) for |r| ≤ ½",
+            partial(fit_coth, slope=+mp.ln2),
+            every,
+        ),
+        (
+            "kNaturalCoth",
+            "e^r in that form, for |r| ≤ ln(2) / 2",
+            partial(fit_coth, slope=mpf(1)),
+            every,
+        ),
+        (
+            "kGaussian",
+            "For |r| ≤ ln 2, e^(-r/2) = 1 + r P(r); or, for 16 bits, P(r)",
+            fit_gaussian,
+            every,
+        ),
+        ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1, every),
+        ("kSmallTanh", "tanh r = r + r³ P(r²) for |r| ≤ ln(2) / 4", fit_small_tanh, FULL),
+        ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p, every),
     ):
         yield family(name, "class T", meaning)
-        for form in (FLOAT, DOUBLE, *ROUGH):
+        for form in forms:
             yield from polynomial(form, name, form.name, fitter(form))
 
-    for name, single, double in (
-        ("kNormalPivot", FLOAT.normal_pivot, DOUBLE.normal_pivot),
-        ("kNormalEnd", FLOAT.normal_end, DOUBLE.normal_end),
+    for name, meaning, rational_fitter, forms in (
+        ("kNormal", "e^(-a²/2) / Φ(-a) = √(2π) a + 2 - a P(a) / Q(a)", fit_normal, FULL),
+        ("kRoughNormal", "Φ(-a) / e^(-a²/2) = P(a) / Q(a)", fit_rough_normal, ROUGH),
+        ("kRoughTanh", "tanh x = x P(x²) / Q(x²) up to kRoughTanhEnd", fit_rough_tanh, ROUGH),
     ):
-        yield f"template <class T>\ninline constexpr T {name} = "
-        yield f"sizeof(T) == sizeof(float) ? {single} : {double};"
+        yield family(f"{name}Top", "class T", f"P, of {meaning}")
+        yield family(f"{name}Bottom", "class T", "Q, of the same")
+        for form in forms:
+            for part, result in zip(("Top", "Bottom"), rational_fitter(form), strict=True):
+                yield from polynomial(form, name + part, form.name, result)
+    yield f"inline constexpr float kRoughTanhEnd = {ROUGH_TANH_END};"
+    yield "template <class T>\ninline constexpr T kNormalEnd = "
+    yield f"sizeof(T) == sizeof(float) ? {FLOAT.normal_end} : {DOUBLE.normal_end};"
 
+    yield from fast_gelu()
     yield from pieces()
     yield "\n}  // namespace siluet"
 

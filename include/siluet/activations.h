@@ -24,7 +24,8 @@
   PLAIN(TANH, tanh, Tanh, "(exp(2 * x) - 1) / (exp(2 * x) + 1)") \
   PLAIN(SOFTPLUS, softplus, Softplus, "log(1 + exp(x))") \
   PLAIN(MISH, mish, Mish, "x * tanh(softplus(x))") \
-  PLAIN(IDENTITY, identity, Identity, "x")
+  PLAIN(IDENTITY, identity, Identity, "x") \
+  PLAIN(GELU_FAST, gelu_fast, GeluFast, "x * normal_cdf(x), to within 2^-20")
 // clang-format on
 
 #endif  // SILUET_ACTIVATIONS_H_

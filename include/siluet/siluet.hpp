@@ -124,7 +124,8 @@ SILUET_ACTIVATIONS(SILUET_PLAIN, SILUET_TUNED)
 enum class Approximate : std::uint8_t {
   none = SILUET_GELU,
   tanh = SILUET_GELU_TANH,
-  sigmoid = SILUET_GELU_SIGMOID
+  sigmoid = SILUET_GELU_SIGMOID,
+  fast = SILUET_GELU_FAST
 };
 SILUET_FUNCTIONS(gelu, static_cast<siluet_activation>(approximate), Approximate approximate,
                  const Executor* executor = nullptr)

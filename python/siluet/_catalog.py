@@ -19,7 +19,7 @@ class Activation(NamedTuple):
 ACTIVATIONS = {entry[1]: Activation(*entry) for entry in _core.activations}
 
 # The kernels behind gelu(approximate=...).
-GELU_FORMS = {"none": "gelu", "tanh": "gelu_tanh", "sigmoid": "gelu_sigmoid"}
+GELU_FORMS = {"none": "gelu", "tanh": "gelu_tanh", "sigmoid": "gelu_sigmoid", "fast": "gelu_fast"}
 
 # The activations that have a function of their own name.
 FUNCTIONS = {

@@ -189,8 +189,9 @@ namespace siluet::cpu {
 // Not HWY_DYNAMIC_DISPATCH: capping that would cap every other user of Highway in the process.
 std::span<const Target> Targets() {
   [[maybe_unused]] static const int64_t supported = hwy::SupportedTargets();
-#define SILUET_ENTRIES(CHOOSE) \
-  CHOOSE(FindKernel), CHOOSE(FindGatedKernel), CHOOSE(GetBackend), CHOOSE(GetDenseKernels)
+#define SILUET_ENTRIES(CHOOSE)                                                  \
+  CHOOSE(FindKernel), CHOOSE(FindGatedKernel), CHOOSE(FindValueAndSlopeKernel), \
+      CHOOSE(GetBackend), CHOOSE(GetDenseKernels)
   static const std::array targets{
 #if HWY_TARGETS & HWY_AVX3
       Target{"avx512", (supported & HWY_AVX3) != 0, SILUET_ENTRIES(HWY_CHOOSE_AVX3)},

@@ -114,8 +114,8 @@ class DenseKernels {
  public:
   virtual void Multiply(const Product&, Range rows, Range columns, Epilogue) const = 0;
 
-  // out = sums, times `factor` unless that is null.
-  virtual void Store(const Block&, Rows<float> out, Rows<const float> factor = {}) const = 0;
+  // out = sums, times the slopes unless those are null. No gradient passes a slope of 0.
+  virtual void Store(const Block&, Rows<float> out, Rows<const float> slopes = {}) const = 0;
 
   // out = dropout(f(sums)), and unless it is null, slope = its derivative. The mask is that of a
   // dense array whose rows are as long as slope's stride.

@@ -52,29 +52,30 @@ class TargetDenseKernels final : public cpu::DenseKernels {
     Multiplier(product).Run(rows, columns, epilogue);
   }
 
-  void Store(const Block& block, Rows<float> out, Rows<const float> factor) const override {
+  void Store(const Block& block, Rows<float> out, Rows<const float> slopes) const override {
     const size_t column = block.columns.begin;
     ForEachVector(block, [=](size_t row, const float* sums, Spot<float> spot) SILUET_LAMBDA {
       V v = spot.Load(sums);
-      if (factor.data != nullptr) v = Mul(v, spot.Load(factor.At(row, column)));
+      if (slopes.data != nullptr) {
+        const V slope = spot.Load(slopes.At(row, column));
+        v = ZeroWhereFlat(slope, Mul(v, slope));
+      }
       spot.Store(v, out.At(row, column));
     });
   }
 
   void Activate(const Block& block, const siluet_dropout& dropout, Rows<float> out,
                 Rows<float> slope) const override {
-    alignas(64) static constexpr BlockBuffer kOnes = [] {
-      BlockBuffer ones{};
-      ones.fill(1);
-      return ones;
-    }();
     alignas(64) BlockBuffer buffer;
     const Block slopes{block.rows, block.columns, {buffer.data(), block.sums.stride}};
     const bool differentiates = slope.data != nullptr;
     const size_t count = block.rows.Size() * block.sums.stride;
-    const Activator<float> activator(dropout.activation, dropout.parameter);
-    if (differentiates) activator.Backward(kOnes.data(), block.sums.data, buffer.data(), count, {});
-    activator.Forward(block.sums.data, block.sums.data, count, {});
+    const cpu::Kernel kernel =
+        differentiates ? FindValueAndSlopeKernel(dropout.activation)
+                       : FindKernel(dropout.activation, SILUET_FLOAT32, Direction::kForward);
+    float* sums = block.sums.data;
+    kernel({.parameter = dropout.parameter, .x = sums, .out = sums, .slope = buffer.data()}, 0,
+           count);
     if (dropout.p > 0)
       Drop(block, differentiates ? slopes.sums : Rows<float>{}, dropout, slope.stride);
     Store(block, out, {});

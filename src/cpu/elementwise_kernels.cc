@@ -25,5 +25,13 @@ cpu::Kernel FindKernel(siluet_activation activation, siluet_dtype dtype, Directi
   return FindLoop<false>(activation, dtype, direction);
 }
 
+cpu::Kernel FindValueAndSlopeKernel(siluet_activation activation) {
+#define SILUET_KERNEL(NAME, name, Formula, ...) \
+  &Loop<Formula, float, Task::kValueAndSlope, false>::Run,
+  static constexpr std::array kKernels { SILUET_ACTIVATIONS(SILUET_KERNEL, SILUET_KERNEL) };
+#undef SILUET_KERNEL
+  return kKernels[activation];
+}
+
 }  // namespace siluet::SILUET_TARGET
 HWY_AFTER_NAMESPACE();

@@ -2,18 +2,22 @@
 
 namespace siluet::SILUET_TARGET {
 
-template <template <class> class FormulaFor, class Stored, Direction kDirection, bool kGated>
+enum class Task : uint8_t { kForward, kBackward, kValueAndSlope };
+
+template <template <class> class FormulaFor, class Stored, Task kTask, bool kGated>
 class Loop {
   using V = typename Storage<Stored>::V;
   using Parts = typename Storage<Stored>::Parts;
   using Formula = FormulaFor<V>;
 
-  static constexpr bool kBackward = kDirection == Direction::kBackward;
+  static constexpr bool kBackward = kTask == Task::kBackward;
+  static constexpr bool kNeedsValue = !kBackward || kGated;
+  static constexpr bool kNeedsSlope = kTask != Task::kForward;
 
   // Where a derivative crosses zero, bfloat16 needs as many digits as float16.
   using Aim =
       std::conditional_t<(sizeof(Stored) > 2), void,
-                         std::conditional_t<hwy::IsSame<Stored, hwy::float16_t>() || kBackward,
+                         std::conditional_t<hwy::IsSame<Stored, hwy::float16_t>() || kNeedsSlope,
                                             ForFloat16, ForBfloat16>>;
 
   // Only products of short numbers meet ties often enough for their direction to matter.
@@ -23,7 +27,7 @@ class Loop {
                                                               : Rounding::kAnyTies;
   using Memory = Storage<Stored, kRounding>;
 
-  static constexpr size_t kOutputs = kGated && kBackward ? 2 : 1;
+  static constexpr size_t kOutputs = kNeedsValue && kNeedsSlope ? 2 : 1;
   using Results = std::array<Parts, kOutputs>;
 
   // Vectors that share one test of their range. More take longer to compile, and gain little on
@@ -68,8 +72,9 @@ class Loop {
         x_(static_cast<const Stored*>(operands.x)),
         up_(static_cast<const Stored*>(operands.up)),
         upcoming_(operands.upcoming) {
-    out_.back() = static_cast<Stored*>(operands.grad_up);
-    out_.front() = static_cast<Stored*>(operands.out);
+    out_.back() = static_cast<Stored*>(kGated ? operands.grad_up : operands.out);
+    out_.front() =
+        static_cast<Stored*>(kTask == Task::kValueAndSlope ? operands.slope : operands.out);
   }
 
   static size_t ElementsToAlignment(const Stored* pointer) {
@@ -85,16 +90,16 @@ class Loop {
     Results results;
     SILUET_UNROLL
     for (size_t p = 0; p < x.size(); ++p) {
-      if constexpr (kBackward) results.front()[p] = SlopeOf(formula_, range, x[p]);
-      if constexpr (kGated || !kBackward) results.back()[p] = ValueOf(formula_, range, x[p]);
+      if constexpr (kNeedsSlope) results.front()[p] = SlopeOf(formula_, range, x[p]);
+      if constexpr (kNeedsValue) results.back()[p] = ValueOf(formula_, range, x[p]);
     }
     return results;
   }
 
   // The outputs, from those and the other inputs.
   SILUET_INLINE Results Combine(Results results, size_t i, size_t count = kStep) const {
-    const Parts& slope = results.front();
-    const Parts& value = results.back();
+    const Parts slope = results.front();
+    const Parts value = results.back();
     const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : value;
     const Parts up = kGated ? Memory::Load(up_ + i, count) : value;
     const bool clamped = kGated && clamps_.Any();
@@ -108,6 +113,9 @@ class Loop {
         results[1][p] = gradients.up;
       } else if constexpr (kGated || kBackward) {
         results[0][p] = Mul(results[0][p], kGated ? factor : grad[p]);
+      }
+      if constexpr (kBackward && kIsPartlyFlat<Formula>) {
+        results[0][p] = ZeroWhereFlat(slope[p], results[0][p]);
       }
     }
     return results;
@@ -176,8 +184,8 @@ class Loop {
 
 template <template <class> class Formula, class Stored, bool kGated>
 inline constexpr std::array<cpu::Kernel, 2> kByDirection{
-    &Loop<Formula, Stored, Direction::kForward, kGated>::Run,
-    &Loop<Formula, Stored, Direction::kBackward, kGated>::Run};
+    &Loop<Formula, Stored, Task::kForward, kGated>::Run,
+    &Loop<Formula, Stored, Task::kBackward, kGated>::Run};
 
 // In the order of siluet_dtype.
 template <template <class> class Formula, bool kGated>

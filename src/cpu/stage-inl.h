@@ -6,6 +6,7 @@ namespace siluet::SILUET_TARGET {
 
 cpu::Kernel FindKernel(siluet_activation, siluet_dtype, Direction);
 cpu::Kernel FindGatedKernel(siluet_activation, siluet_dtype, Direction);
+cpu::Kernel FindValueAndSlopeKernel(siluet_activation);
 
 template <class T>
 inline constexpr size_t kTileElements = 8192 / sizeof(T);

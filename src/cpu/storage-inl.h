@@ -36,6 +36,11 @@ struct Codec<hwy::float16_t> : SixteenBitCodec {
   static SILUET_INLINE Parts Widen(Packed packed) {
     return {Promote(hn::LowerHalf(DHalf(), packed)), Promote(hn::UpperHalf(DHalf(), packed))};
   }
+  // Loading each half by itself spares a shuffle.
+  static SILUET_INLINE Parts Widen(const Element* from) {
+    return {Promote(hn::LoadU(DHalf(), from)),
+            Promote(hn::LoadU(DHalf(), from + hn::Lanes(DHalf())))};
+  }
   template <Rounding>
   static SILUET_INLINE Packed Pack(const Parts& parts) {
     return hn::Combine(D16(), hn::BitCast(DHalf(), hn::DemoteTo(DFloat16(), parts[1])),
@@ -115,6 +120,9 @@ class Storage {
   // Load and Store touch only the first `count` elements.
   static SILUET_INLINE Parts Load(const Stored* from, size_t count = kElements) {
     const auto* elements = reinterpret_cast<const Element*>(from);
+    if constexpr (hwy::IsSame<Stored, hwy::float16_t>()) {
+      if (count >= kElements) return Codec<Stored>::Widen(elements);
+    }
     return Codec<Stored>::Widen(count >= kElements ? hn::LoadU(D(), elements)
                                                    : hn::LoadN(D(), elements, count));
   }

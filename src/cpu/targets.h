@@ -18,6 +18,7 @@ struct Target {
   bool supported = false;
   Kernel (*kernel)(siluet_activation, siluet_dtype, Direction) = nullptr;
   Kernel (*gated_kernel)(siluet_activation, siluet_dtype, Direction) = nullptr;
+  Kernel (*value_and_slope_kernel)(siluet_activation) = nullptr;  // in float32
   const CpuBackend& (*backend)() = nullptr;
   const DenseKernels& (*dense)() = nullptr;
 };

@@ -78,8 +78,14 @@ SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
   }
 }
 
+// Whether MulAdd rounds only once.
+inline constexpr bool kHasFma = HWY_NATIVE_FMA;
+
 // Whether MulByFloorPow2 is one instruction.
 inline constexpr bool kScalesQuickly = kLikeAvx512;
+
+// Whether an exponential is quicker as a fraction than from a table.
+inline constexpr bool kPrefersFractions = !kLikeAvx512;
 
 // Whether the lanes use a GPU's approximations.
 template <class V>

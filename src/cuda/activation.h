@@ -20,7 +20,8 @@ class AnyActivation {
  public:
 #define SILUET_MAKE(NAME, name, Formula, ...) , name##_(MakeFormula<Formula<V>>(parameter))
   AnyActivation(siluet_activation activation, double parameter)
-      : activation_(activation) SILUET_ACTIVATIONS(SILUET_MAKE, SILUET_MAKE)
+      : activation_(activation),
+        is_partly_flat_(IsPartlyFlat(activation)) SILUET_ACTIVATIONS(SILUET_MAKE, SILUET_MAKE)
   {
   }
 #undef SILUET_MAKE
@@ -44,7 +45,26 @@ class AnyActivation {
     return result;
   }
 
+  // Takes gradients that have been multiplied by the slopes.
+  SILUET_INLINE Values StopWhereFlat(const Values& slope, const Values& gradient) const {
+    if (!is_partly_flat_) return gradient;
+    return P::Each([&](unsigned i) { return ZeroWhereFlat(slope[i], gradient[i]); });
+  }
+
+  // The gradient before the activation.
+  SILUET_INLINE Values Backward(const Values& grad, const Values& x) const {
+    const Values slope = (*this)(x).slope;
+    return StopWhereFlat(slope, P::Each([&](unsigned i) { return Mul(grad[i], slope[i]); }));
+  }
+
  private:
+  static bool IsPartlyFlat(siluet_activation activation) {
+#define SILUET_IS_FLAT(NAME, name, Formula, ...) kIsPartlyFlat<Formula<V>>,
+    return std::array { SILUET_ACTIVATIONS(SILUET_IS_FLAT, SILUET_IS_FLAT) }
+    [activation];
+#undef SILUET_IS_FLAT
+  }
+
   template <class Use>
   SILUET_INLINE void Visit(const Use& use) const {
     switch (activation_) {
@@ -67,6 +87,7 @@ class AnyActivation {
   }
 
   siluet_activation activation_;
+  bool is_partly_flat_;
 #define SILUET_MEMBER(NAME, name, Formula, ...) Formula<V> name##_;
   SILUET_ACTIVATIONS(SILUET_MEMBER, SILUET_MEMBER)
 #undef SILUET_MEMBER

@@ -23,10 +23,8 @@ struct GradientSource {
     };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const auto& packs) {
       const auto x = P::Widen(packs[0]);
-      const auto slope =
-          activation(P::Each([&](unsigned i) { return channel[i].Normalize(x[i]); })).slope;
-      const auto grad = P::Widen(packs[1]);
-      use(at, P::Each([&](unsigned i) { return Mul(grad[i], slope[i]); }), x, channel);
+      const auto z = P::Each([&](unsigned i) { return channel[i].Normalize(x[i]); });
+      use(at, activation.Backward(P::Widen(packs[1]), z), x, channel);
     });
   }
 

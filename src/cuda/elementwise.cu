@@ -55,10 +55,8 @@ struct ElementwiseBody {
                         kBackward ? P::Load(inputs.grad, at.offset, at.Here()) : Pack{}};
     };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const auto& packs) {
-      const auto f = activation(P::Widen(packs[0]));
-      const auto grad = P::Widen(packs[1]);
-      const auto y =
-          P::Each([&](unsigned i) { return kBackward ? Mul(grad[i], f.slope[i]) : f.value[i]; });
+      const auto x = P::Widen(packs[0]);
+      const auto y = kBackward ? activation.Backward(P::Widen(packs[1]), x) : activation(x).value;
       P::Store(dropout.Apply(kDirection, at.offset, y), out, at.offset, at.Here());
     });
   }

@@ -59,7 +59,9 @@ struct GatedBody {
             return clamps.Pass(d[i], P::Widen(packs[0])[i], P::Widen(packs[1])[i]);
           });
         }
-        Store(matrices.out, at, [&](unsigned i) { return d[i].gate; });
+        const auto of_gate =
+            activation.StopWhereFlat(f.slope, P::Each([&](unsigned i) { return d[i].gate; }));
+        Store(matrices.out, at, [&](unsigned i) { return of_gate[i]; });
         Store(matrices.grad_up, at, [&](unsigned i) { return d[i].up; });
       } else {
         Store(matrices.out, at, [&](unsigned i) { return Mul(f.value[i], up[i]); });

@@ -26,7 +26,9 @@ inline constexpr bool kCoarse = std::is_same_v<V, One<true>>;
 template <class V>
 inline constexpr int kLookupBits = 0;
 
+inline constexpr bool kHasFma = true;
 inline constexpr bool kScalesQuickly = false;
+inline constexpr bool kPrefersFractions = false;
 
 template <int kShift, class Table, class V>
 V Lookup(const Table& table, V key) = delete;
@@ -54,6 +56,7 @@ SILUET_WORD One<C> FusedMulSub(One<C> a, One<C> b, One<C> c) { return MulSub(a, 
 SILUET_WORD One<C> ProductError(One<C> a, One<C> b, One<C> ab) { return FusedMulSub(a, b, ab); }
 SILUET_WORD One<C> ApproximateExp2(One<C> a) { return {HardwareExp2(a.lane)}; }
 
+SILUET_WORD bool Eq(One<C> a, One<C> b) { return a.lane == b.lane; }
 SILUET_WORD bool Lt(One<C> a, One<C> b) { return a.lane < b.lane; }
 SILUET_WORD bool Le(One<C> a, One<C> b) { return a.lane <= b.lane; }
 SILUET_WORD bool Gt(One<C> a, One<C> b) { return a.lane > b.lane; }
@@ -64,6 +67,9 @@ SILUET_WORD One<C> IfThenElseZero(bool m, One<C> yes) { return {m ? yes.lane : 0
 SILUET_WORD One<C> IfThenZeroElse(bool m, One<C> no) { return {m ? 0 : no.lane}; }
 
 SILUET_WORD uint32_t BitsOf(One<C> a) { return std::bit_cast<uint32_t>(a.lane); }
+SILUET_WORD One<C> IfNegativeThenElse(One<C> a, One<C> yes, One<C> no) {
+  return IfThenElse(static_cast<int32_t>(BitsOf(a)) < 0, yes, no);
+}
 SILUET_WORD One<C> FromBits(uint32_t bits) { return {std::bit_cast<float>(bits)}; }
 SILUET_WORD One<C> AddBits(One<C> a, One<C> b) { return FromBits<C>(BitsOf(a) + BitsOf(b)); }
 SILUET_WORD One<C> SubBits(One<C> a, One<C> b) { return FromBits<C>(BitsOf(a) - BitsOf(b)); }

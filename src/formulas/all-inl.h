@@ -9,6 +9,7 @@
 // clang-format off
 #include "math/arithmetic-inl.h"
 #include "math/range-inl.h"
+#include "math/exponent-inl.h"
 #include "math/exp-inl.h"
 #include "math/log1p-inl.h"
 #include "math/normal-inl.h"

@@ -8,26 +8,49 @@ class ExponentialLinear {
   using T = Lane<V>;
 
  public:
-  explicit ExponentialLinear(double saturation) : saturation_(static_cast<T>(saturation)) {}
+  // Zero has no exponent to add k to, so with that saturation k stays 0.
+  explicit ExponentialLinear(double saturation)
+      : saturation_(static_cast<T>(saturation)), rate_(saturation == 0 ? 0 : kLog2E.hi) {}
 
-  SILUET_INLINE T Reach() const { return exp_.reach; }
+  SILUET_INLINE T Reach() const { return kOrdinaryExponent<T> * kLn2.hi; }
 
-  SILUET_INLINE V Value(auto range, V x) const {
-    const V finite = Confine(range, x, -Reach(), Reach());
-    return IfThenElse(Gt(x, Splat<V>(0)), kScaled ? Mul(x, Splat<V>(slope_)) : x,
-                      Expm1(range, finite, Splat<V>(saturation_)));
+  // Past the reach e^x is negligible beside 1, so no guard but a clamp is needed.
+  template <class Range>
+  SILUET_INLINE V Value(Range range, V x) const {
+    const auto e =
+        SaturationTimesExp(typename Range::Unguarded{}, Confine(range, x, -Reach(), Reach()));
+    const V negative_side = MulAdd(e.scale, e.rest, Sub(e.scale, Splat<V>(saturation_)));
+    return IfNegativeThenElse(x, negative_side, kScaled ? Mul(x, Splat<V>(kSlope)) : x);
   }
 
   SILUET_INLINE V Derivative(auto range, V x) const {
-    const auto e = exp_(range, x);
-    const V negative_side = e.excess.Restore(e.Times(Splat<V>(saturation_)));
-    return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(slope_), negative_side);
+    const auto e = SaturationTimesExp(range, Confine(range, x, kLowest, Reach()));
+    const V negative_side = e.excess.Restore(MulAdd(e.scale, e.rest, e.scale));
+    return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(kSlope), negative_side);
   }
 
  private:
-  Exponential<V, Extreme::kTiny> exp_{{1}};
-  T slope_ = kScaled ? static_cast<T>(kSeluScale.hi) : 1;
+  static constexpr double kSlope = kScaled ? kSeluScale.hi : 1;
+  static constexpr T kLowest = -kVanishingExponent<T> * kLn2.hi;
+
+  // scale · (1 + rest), where the rest keeps its digits near 0.
+  template <class Range>
+  struct Parts {
+    V scale;
+    V rest;
+    Excess<V, Range, Extreme::kTiny> excess;
+  };
+
+  template <class Range>
+  SILUET_INLINE Parts<Range> SaturationTimesExp(Range /*range*/, V x) const {
+    const NaturalReduction<V, Range, Extreme::kTiny> reduced(x, Splat<V>(rate_));
+    const V r = reduced.r;
+    return {reduced.exponent.Times(Splat<V>(saturation_), reduced.excess),
+            MulAdd(Mul(r, r), Polynomial<kExpm1<Aim<Range, V>>>(r), r), reduced.excess};
+  }
+
   T saturation_;
+  T rate_;
 };
 
 template <class V>

@@ -32,4 +32,16 @@ SILUET_INLINE V SlopeOf(const Formula& formula, auto range, V x) {
   return KeepNaN(range, x, formula.Derivative(range, x));
 }
 
+// A formula derives from this if it is constant on a whole interval.
+struct PartlyFlat {};
+
+template <class Formula>
+inline constexpr bool kIsPartlyFlat = std::is_base_of_v<PartlyFlat, Formula>;
+
+// No gradient passes a flat part, not even ∞ or NaN. `gradient` has been multiplied by the slope.
+template <class V>
+SILUET_INLINE V ZeroWhereFlat(V slope, V gradient) {
+  return IfThenZeroElse(Eq(slope, Splat<V>(0)), gradient);
+}
+
 }  // namespace siluet::SILUET_TARGET

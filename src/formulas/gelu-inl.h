@@ -20,37 +20,66 @@ class Gelu {
     if constexpr (kHasPieces<V>) {
       const V near = NegMulAdd(a, NearNormalTail(range, a), base);
       if constexpr (!Range::kGuarded) return near;
-      return IfThenElse(Le(a, Splat<V>(kTailEnd)), near, Sub(base, Tail(range, a)));
+      return IfThenElse(Le(a, Splat<V>(kTailEnd)), near, LessTail(range, base, a));
     }
-    return Sub(base, Tail(range, a));
+    return LessTail(range, base, a);
   }
 
   // Φ(-a) - a φ(a) at -a, and 1 minus that at a.
   SILUET_INLINE V Derivative(auto range, V x) const {
     const V a = AtMost(range, Abs(x), kNormalEnd<T>);
-    const auto e = Exp2<Extreme::kTiny>(range, a, Rate(a));
-    const V ratio = Div(Splat<V>(1), NormalDivisor(range, a));
+    const auto e = Gaussian(range, a);
+    const V ratio = TimesNormalRatio(range, Splat<V>(1), a);
     const V factor = NegMulAdd(a, Splat<V>(1 / kSqrtTwoPi.hi), ratio);
     const V tail = e.excess.Restore(e.Times(factor));
     return IfThenElse(Lt(x, Splat<V>(0)), tail, Sub(Splat<V>(1), tail));
   }
 
  private:
-  // a Φ(-a). At full length there is no room for a table's error.
+  // base - a Φ(-a). The scale is a power of two, so it may as well come last.
   template <class Range>
-  SILUET_INLINE V Tail(Range range, V a) const {
-    constexpr int kBits = Range::kRough ? kLookupBits<V> : 0;
-    const auto e = Exp2<Extreme::kTiny, V, kBits>(range, a, Rate(a));
-    return e.excess.Restore(Div(e.Times(a), NormalDivisor(range, a)));
+  static SILUET_INLINE V LessTail(Range range, V base, V a) {
+    const auto e = Gaussian<true>(range, a);
+    const V unscaled = TimesNormalRatio(range, e.Grown(a), a);
+    if constexpr (Range::kGuarded) return Sub(base, e.excess.Restore(Mul(e.scale, unscaled)));
+    return NegMulAdd(e.scale, unscaled, base);
   }
-
-  // e^(-a²/2) = 2^(a · Rate(a))
-  SILUET_INLINE Pair<V> Rate(V a) const { return Product(SplatPair<V>(rate_), a); }
-
-  Pair<T> rate_ = Narrow<T>(kLog2E * Precise{-0.5});
 };
 
-// x σ(z), with z = c x (x² + offset). In the tail z is large, and needs double length.
+// Gelu's form, held to an absolute error alone. The tail's sixteenth root is a short polynomial, so
+// there is no exponential and no division.
+template <class V>
+class GeluFast {
+ public:
+  SILUET_INLINE Lane<V> Reach() const { return kLargest<Lane<V>>; }
+
+  SILUET_INLINE V Value(auto /*range*/, V x) const {
+    const V a = WhereTailCounts(x, Abs(x));
+    return NegMulAdd(a, SixteenthPower(Polynomial<kFastGelu>(a)), Max(Splat<V>(-0.0), x));
+  }
+
+  SILUET_INLINE V Derivative(auto /*range*/, V x) const {
+    const V a = WhereTailCounts(x, Abs(x));
+    const V line = WhereTailCounts(x, Sub(Splat<V>(kGeluLowest), a));
+    const V tail = Mul(line, SixteenthPower(Polynomial<kFastGeluSlope>(a)));
+    return IfThenElse(Lt(x, Splat<V>(0)), tail, Sub(Splat<V>(1), tail));
+  }
+
+ private:
+  // Zero further out, which gives the limits exactly where a clamp would not.
+  static SILUET_INLINE V WhereTailCounts(V x, V factor) {
+    return IfThenElseZero(Lt(Abs(x), Splat<V>(kFastGeluEnd)), factor);
+  }
+
+  static SILUET_INLINE V SixteenthPower(V x) {
+    const V square = Mul(x, x);
+    const V fourth = Mul(square, square);
+    const V eighth = Mul(fourth, fourth);
+    return Mul(eighth, eighth);
+  }
+};
+
+// x σ(z), with z = 2 √(2/π) (x + 0.044715 x³). In the tail z is large, and needs double length.
 template <class V>
 class GeluTanh {
   using T = Lane<V>;
@@ -61,43 +90,43 @@ class GeluTanh {
 
   SILUET_INLINE V Value(auto range, V x) const {
     const V factor = AtLeast(range, x, kLowest);
-    return TimesLogistic(factor, Decay(range, AtMost(range, factor, Reach())));
+    return TimesLogistic(factor, ExpOfMinusZ(range, AtMost(range, factor, Reach())));
   }
 
   SILUET_INLINE V Derivative(auto range, V x) const {
     const V finite = Confine(range, x, kLowest, Reach());
-    const V slope = MulAdd(Mul(finite, finite), Splat<V>(3 * kGeluTanhCubic.hi), Splat<V>(kLinear));
-    return SelfGatedSlope(Splat<V>(1), Mul(finite, slope), Decay(range, finite));
+    const V slope = MulAdd(Mul(finite, finite), Splat<V>(-3 * kGeluTanhCubic.hi * kLn2.hi),
+                           Splat<V>(-kGeluTanhLinear.hi * kLn2.hi));
+    return SelfGatedSlope(Splat<V>(1), Mul(finite, slope), ExpOfMinusZ(range, finite));
   }
 
  private:
-  static constexpr double kLinear = kGeluTanhCubic.hi * kGeluTanhOffset.hi;
-
   // Below this, value and derivative vanish.
   static constexpr T kLowest = sizeof(T) == sizeof(float) ? -11 : -22;
 
-  // The offset's high part ends above the last place of x² + offset, so their difference is exact.
-  static constexpr double kCoarseOffset = [] {
-    constexpr double kShift = 1024.0 * (1ULL << (kMantissaBits<double> - kMantissaBits<T>));
-    return (kGeluTanhOffset.hi + kShift / 2) - kShift / 2;
-  }();
+  // x² and its factor are cut so short that the rate's high part is exact. The low part then has
+  // what was cut from both, and is long enough to need no more parts.
+  static constexpr int kSquareBits = sizeof(T) == sizeof(float) ? 5 : 20;
+  static constexpr int kFactorBits = sizeof(T) == sizeof(float) ? 15 : 26;
 
-  // e^-z
+  // e^-z = 2^(x · rate), with rate = kGeluTanhCubic x² + kGeluTanhLinear.
   template <class Range>
-  SILUET_INLINE auto Decay(Range range, V x) const {
+  static SILUET_INLINE auto ExpOfMinusZ(Range range, V x) {
     if constexpr (Range::kRough) {
-      constexpr double kLinearRate = -kLinear * kLog2E.hi;
-      const V rate = MulAdd(Mul(x, x), Splat<V>(rate_.hi), Splat<V>(kLinearRate));
-      return Exp2<Extreme::kHuge>(range, x, Pair<V>{rate});
+      const V rate = MulAdd(Mul(x, x), Splat<V>(kGeluTanhCubic.hi), Splat<V>(kGeluTanhLinear.hi));
+      return Exp2ToDivideBy(range, x, Pair<V>{rate}, rate);
+    } else {
+      constexpr Pair<T> kCubic = SplitAt<T>(kGeluTanhCubic, kFactorBits);
+      constexpr Pair<T> kConstant = SplitAt<T>(kGeluTanhLinear, kSquareBits + kFactorBits);
+      const V rounder = Splat<V>(kRounder<T, kSquareBits>);
+      const V square = Sub(MulAdd(x, x, rounder), rounder);
+      const V hi = MulAdd(square, Splat<V>(kCubic.hi), Splat<V>(kConstant.hi));
+      const V lo = MulAdd(FusedMulSub(x, x, square), Splat<V>(kGeluTanhCubic.hi),
+                          MulAdd(square, Splat<V>(kCubic.lo), Splat<V>(kConstant.lo)));
+      // A fraction holds a little past its interval, so it can do with k from the high part.
+      return Exp2ToDivideBy(range, x, Pair<V>{hi, lo}, kPrefersFractions ? hi : Add(hi, lo));
     }
-    constexpr double kFineOffset = (kGeluTanhOffset.hi - kCoarseOffset) + kGeluTanhOffset.lo;
-    const V offset = Splat<V>(kCoarseOffset);
-    const V hi = MulAdd(x, x, offset);
-    const V lo = Add(FusedMulAdd(x, x, Sub(offset, hi)), Splat<V>(kFineOffset));
-    return Exp2<Extreme::kHuge>(range, x, Product(SplatPair<V>(rate_), Pair<V>{hi, lo}));
   }
-
-  Pair<T> rate_ = Narrow<T>(-kGeluTanhCubic * kLog2E);
 };
 
 template <class V>

@@ -25,7 +25,7 @@ struct Identity : Selecting<V> {
 };
 
 template <class V>
-struct Relu : Selecting<V> {
+struct Relu : Selecting<V>, PartlyFlat {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Max(x, Splat<V>(0)); }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const {
     return IfThenElseZero(Gt(x, Splat<V>(0)), Splat<V>(1));
@@ -41,7 +41,7 @@ class LeakyRelu : public ExponentFree<V> {
       : slope_(static_cast<T>(slope)), lowest_(slope == 0 ? -kLargest<T> : -kInfinity<T>) {}
 
   SILUET_INLINE V Value(auto range, V x) const {
-    return IfThenElse(Gt(x, Splat<V>(0)), x, Mul(AtLeast(range, x, lowest_), Splat<V>(slope_)));
+    return IfNegativeThenElse(x, Mul(AtLeast(range, x, lowest_), Splat<V>(slope_)), x);
   }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const {
     return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(1), Splat<V>(slope_));
@@ -53,13 +53,13 @@ class LeakyRelu : public ExponentFree<V> {
 };
 
 template <class V>
-struct Relu6 : Selecting<V> {
+struct Relu6 : Selecting<V>, PartlyFlat {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Min(Max(x, Splat<V>(0)), Splat<V>(6)); }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const { return SlopeBetween(x, 0, 6, 1); }
 };
 
 template <class V>
-struct HardSigmoid : ExponentFree<V> {
+struct HardSigmoid : ExponentFree<V>, PartlyFlat {
   // Adding before scaling keeps the digits near -3.
   SILUET_INLINE V Value(auto range, V x) const {
     return Mul(Relu6<V>().Value(range, Add(x, Splat<V>(3))), Splat<V>(1.0 / 6));
@@ -68,7 +68,7 @@ struct HardSigmoid : ExponentFree<V> {
 };
 
 template <class V>
-struct HardSwish : ExponentFree<V> {
+struct HardSwish : ExponentFree<V>, PartlyFlat {
   SILUET_INLINE V Value(auto range, V x) const {
     return Mul(Max(x, Splat<V>(-3)), HardSigmoid<V>().Value(range, x));
   }

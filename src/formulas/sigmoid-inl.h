@@ -3,17 +3,18 @@
 namespace siluet::SILUET_TARGET {
 
 // factor · σ(z), from e = e^-z. The factor must be finite where σ vanishes.
-template <class V, class Range>
-SILUET_INLINE V TimesLogistic(V factor, const Power<V, Range, Extreme::kHuge>& e) {
-  return e.excess.Restore(Div(factor, e.Plus(Splat<V>(1))));
+template <class V>
+SILUET_INLINE V TimesLogistic(V factor, const auto& e) {
+  return e.excess.Restore(e.DivideByOnePlus(factor));
 }
 
-// factor · σ'(z) = factor · e / (1 + e)², from e = e^|z|.
-template <class V, class Range>
-SILUET_INLINE V TimesLogisticSlope(V factor, const Power<V, Range, Extreme::kHuge>& e) {
-  const V power = e.Value();
-  const V divisor = Add(power, Splat<V>(1));
-  return e.excess.Restore(Div(Mul(factor, power), Mul(divisor, divisor)));
+// factor · σ'(z) = factor · e / (1 + e)², from e = e^-z or e^z. Past the Ordinary range it must be
+// the larger of the two.
+template <class V>
+SILUET_INLINE V TimesLogisticSlope(V factor, const auto& e) {
+  const V top = e.Top();
+  const V divisor = Add(top, e.TimesBottom(Splat<V>(1)));
+  return e.excess.Restore(Div(Mul(e.TimesBottom(factor), top), Mul(divisor, divisor)));
 }
 
 template <class V>
@@ -22,14 +23,16 @@ class Sigmoid {
   SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
 
   SILUET_INLINE V Value(auto range, V x) const {
-    return TimesLogistic(Splat<V>(1), decay_(range, x));
+    return TimesLogistic(Splat<V>(1), decay_.ToDivideBy(range, x));
   }
-  SILUET_INLINE V Derivative(auto range, V x) const {
-    return TimesLogisticSlope(Splat<V>(1), decay_(range, Neg(Abs(x))));
+  template <class Range>
+  SILUET_INLINE V Derivative(Range range, V x) const {
+    if constexpr (Range::kGuarded) x = IfThenElse(Gt(x, Splat<V>(Reach())), Neg(x), x);
+    return TimesLogisticSlope(Splat<V>(1), decay_.ToDivideBy(range, x));
   }
 
  private:
-  Exponential<V, Extreme::kHuge> decay_{{-1}};
+  Decay<V> decay_;
 };
 
 template <class V>
@@ -43,27 +46,33 @@ class Tanh {
       const V a = AtMost(range, Abs(x), kTanhEnd);
       const V piece = Add(a, Splat<V>(kTanhOffset));
       return CopySignToAbs(Piecewise<kTanhPieces<Aim<Range, V>>, kByEighths>(piece, a), x);
+    } else if constexpr (Range::kRough) {
+      using A = Aim<Range, V>;
+      const V near = Confine(Whole{}, x, -kRoughTanhEnd, kRoughTanhEnd);
+      const V square = Mul(near, near);
+      return Div(Mul(near, Polynomial<kRoughTanhTop<A>>(square)),
+                 Polynomial<kRoughTanhBottom<A>>(square));
     } else {
-      return ByAddition(range, Confine(range, x, -Reach(), Reach()));
+      return ByAddition(Confine(range, x, -Reach(), Reach()));
     }
   }
   // 4 σ'(2x): 1 - tanh² x would cancel.
   SILUET_INLINE V Derivative(auto range, V x) const {
-    return TimesLogisticSlope(Splat<V>(4), growth_(range, Abs(x)));
+    return TimesLogisticSlope(Splat<V>(4), growth_.ToDivideBy(range, Abs(x)));
   }
 
  private:
   // With x = k ln(2)/2 + r, the first part's tanh is (2^k - 1) / (2^k + 1), and the second's is a
   // short polynomial. The subtractions are turned so that -0 keeps its sign.
-  template <class Range>
-  SILUET_INLINE V ByAddition(Range /*range*/, V x) const {
+  static SILUET_INLINE V ByAddition(V x) {
+    using T = Lane<V>;
     const V one = Splat<V>(1);
-    const V rounder = Splat<V>(kRounder<Lane<V>>);
+    const V rounder = Splat<V>(kRounder<T> + kExponentBias<T>);
     const V rounded = MulAdd(x, Splat<V>(2 * kLog2E.hi), rounder);
     const V r = NegMulAdd(Sub(rounded, rounder), Splat<V>(kLn2.hi / 2), x);
     const V square = Mul(r, r);
-    const V t = Mul(r, MulAdd(square, Polynomial<kSmallTanh<Aim<Range, V>>>(square), one));
-    const V power = WholePower(rounded);
+    const V t = Mul(r, MulAdd(square, Polynomial<kSmallTanh<T>>(square), one));
+    const V power = ShiftBitsLeft<kMantissaBits<T>>(rounded);
     const V plus = Add(one, power);
     const V minus = Sub(one, power);
     return Div(MulSub(plus, t, minus), NegMulAdd(minus, t, plus));

@@ -3,11 +3,11 @@
 namespace siluet::SILUET_TARGET {
 
 // (x / g)' = (g + w e) / g², where g = offset + e and x g' = -w e.
-template <class V, class Range>
-SILUET_INLINE V SelfGatedSlope(V offset, V w, const Power<V, Range, Extreme::kHuge>& e) {
-  const V power = e.Value();
-  const V g = Add(power, offset);
-  return e.excess.Restore(Div(MulAdd(w, power, g), Mul(g, g)));
+template <class V>
+SILUET_INLINE V SelfGatedSlope(V offset, V w, const auto& e) {
+  const V top = e.Top();
+  const V g = Add(top, e.TimesBottom(offset));
+  return e.excess.Restore(Div(e.TimesBottom(MulAdd(w, top, g)), Mul(g, g)));
 }
 
 template <class V>
@@ -16,14 +16,14 @@ class Silu {
   SILUET_INLINE Lane<V> Reach() const { return decay_.reach; }
 
   SILUET_INLINE V Value(auto range, V x) const {
-    return TimesLogistic(AtLeast(range, x, decay_.lowest), decay_(range, x));
+    return TimesLogistic(AtLeast(range, x, decay_.lowest), decay_.ToDivideBy(range, x));
   }
   SILUET_INLINE V Derivative(auto range, V x) const {
-    return SelfGatedSlope(Splat<V>(1), decay_.Confined(range, x), decay_(range, x));
+    return SelfGatedSlope(Splat<V>(1), decay_.Confined(range, x), decay_.ToDivideBy(range, x));
   }
 
  private:
-  Exponential<V, Extreme::kHuge> decay_{{-1}};
+  Decay<V> decay_;
 };
 
 template <class V>
@@ -39,12 +39,12 @@ class Swish {
   SILUET_INLINE V Value(auto range, V x) const {
     const T lowest = beta_.hi > 0 ? decay_.lowest : -kInfinity<T>;
     const T highest = beta_.hi < 0 ? decay_.highest : kInfinity<T>;
-    return TimesLogistic(Confine(range, x, lowest, highest), decay_(range, x));
+    return TimesLogistic(Confine(range, x, lowest, highest), decay_.ToDivideBy(range, x));
   }
   SILUET_INLINE V Derivative(auto range, V x) const {
     const V finite = decay_.Confined(range, x);
     const V z = MulAdd(finite, Splat<V>(beta_.hi), Mul(finite, Splat<V>(beta_.lo)));
-    return SelfGatedSlope(Splat<V>(1), z, decay_(range, x));
+    return SelfGatedSlope(Splat<V>(1), z, decay_.ToDivideBy(range, x));
   }
 
  private:
@@ -79,7 +79,7 @@ class Mish {
     return Div(Splat<V>(0.25), Add(e.Value(), Splat<V>(0.5)));
   }
 
-  Exponential<V, Extreme::kHuge> decay_{{-1}};
+  Decay<V> decay_;
 };
 
 }  // namespace siluet::SILUET_TARGET

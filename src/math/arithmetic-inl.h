@@ -6,6 +6,9 @@ template <class T>
 inline constexpr int kMantissaBits = std::numeric_limits<T>::digits - 1;
 
 template <class T>
+inline constexpr int kExponentBias = std::numeric_limits<T>::max_exponent - 1;
+
+template <class T>
 inline constexpr T kLargest = std::numeric_limits<T>::max();
 
 template <class T>
@@ -23,6 +26,8 @@ SILUET_INLINE V Polynomial(V x) {
   constexpr auto kCoefficient = kCoefficients[kPower];
   if constexpr (kPower + 1 == kCoefficients.size()) {
     return Splat<V>(kCoefficient);
+  } else if constexpr (kPower + 2 == kCoefficients.size() && kCoefficients.back() == 1) {
+    return Add(x, Splat<V>(kCoefficient));
   } else {
     return MulAdd(Polynomial<kCoefficients, kPower + 1>(x), x, Splat<V>(kCoefficient));
   }
@@ -54,12 +59,6 @@ template <class V>
 SILUET_INLINE Pair<V> Product(Pair<V> a, V b) {
   const V hi = Mul(a.hi, b);
   return {hi, MulAdd(a.lo, b, ProductError(a.hi, b, hi))};
-}
-
-template <class V>
-SILUET_INLINE Pair<V> Product(Pair<V> a, Pair<V> b) {
-  const Pair<V> partial = Product(a, b.hi);
-  return {partial.hi, MulAdd(a.hi, b.lo, partial.lo)};
 }
 
 }  // namespace siluet::SILUET_TARGET

@@ -20,10 +20,10 @@ inline constexpr Precise kSeluScale{0x1.0cfabd6a91132p+0, 0x1.6fc7d272f2695p-55}
 inline constexpr Precise kSeluSaturation{0x1.c212cc640f031p+0, 0x1.05161b045a1fep-56};
 // 1.702
 inline constexpr Precise kGeluSigmoidBeta{0x1.b3b645a1cac08p+0, 0x1.89374bc6a7efap-55};
-// 2 √(2/π) · 0.044715
-inline constexpr Precise kGeluTanhCubic{0x1.2444f2a4d8b4bp-4, -0x1.6c843a29d1c7p-61};
-// 1 / 0.044715
-inline constexpr Precise kGeluTanhOffset{0x1.65d25edd9ed82p+4, -0x1.586cc71ee31dep-55};
+// -2 √(2/π) / ln 2
+inline constexpr Precise kGeluTanhLinear{-0x1.26aec21bce759p+1, -0x1.2ed2859b4314fp-53};
+// The same times 0.044715
+inline constexpr Precise kGeluTanhCubic{-0x1.a5a7cf7572a98p-4, 0x1.b91c940e4cfcfp-58};
 
 // 2^(j / 2^kBits)
 template <class T, int kBits>
@@ -97,6 +97,62 @@ inline constexpr std::array kExp2<ForBfloat16, 3>{0x1.000002p+0F, 0x1.62f994p-1F
 template <>  // error 492.41
 inline constexpr std::array kExp2<ForBfloat16, 5>{0x1.0001eep+0F, 0x1.62e2dap-1F};
 
+// 2^r = (P(r²) + r) / (P(r²) - r) for |r| ≤ ½
+template <class T>
+inline constexpr auto kCoth = nullptr;
+template <>  // error 0.03
+inline constexpr std::array kCoth<float>{0x1.715476p+1F, 0x1.d93032p-4F, -0x1.e31e6ep-11F};
+template <>  // error 0.01
+inline constexpr std::array kCoth<double>{0x1.71547652b82fep+1,   0x1.d9303fea2f852p-4,
+                                          -0x1.e50096de359fdp-11, 0x1.63144f20c2912p-17,
+                                          -0x1.10f399e03aa3ap-23, 0x1.a452217e13564p-30};
+template <>  // error 7.37
+inline constexpr std::array kCoth<ForFloat16>{0x1.71550ep+1F, 0x1.d80116p-4F};
+template <>  // error 7.37
+inline constexpr std::array kCoth<ForBfloat16>{0x1.71550ep+1F, 0x1.d80116p-4F};
+
+// e^r in that form, for |r| ≤ ln(2) / 2
+template <class T>
+inline constexpr auto kNaturalCoth = nullptr;
+template <>  // error 0.02
+inline constexpr std::array kNaturalCoth<float>{0x1p+1F, 0x1.5554fap-3F, -0x1.6a4594p-9F};
+template <>  // error 0.00
+inline constexpr std::array kNaturalCoth<double>{0x1p+1,
+                                                 0x1.555555555552ap-3,
+                                                 -0x1.6c16c16bd6e41p-9,
+                                                 0x1.1566aab8035c9p-14,
+                                                 -0x1.bbd397566840ep-20,
+                                                 0x1.63411cc1ead4ep-25};
+template <>  // error 7.38
+inline constexpr std::array kNaturalCoth<ForFloat16>{0x1.00006ap+1F, 0x1.547a1cp-3F};
+template <>  // error 7.38
+inline constexpr std::array kNaturalCoth<ForBfloat16>{0x1.00006ap+1F, 0x1.547a1cp-3F};
+
+// For |r| ≤ ln 2, e^(-r/2) = 1 + r P(r); or, for 16 bits, P(r)
+template <class T>
+inline constexpr auto kGaussian = nullptr;
+template <>  // error 0.07
+inline constexpr std::array kGaussian<float>{-0x1p-1F,       0x1.fffff4p-4F,   -0x1.55548ap-6F,
+                                             0x1.555e64p-9F, -0x1.123e64p-12F, 0x1.667812p-16F};
+template <>  // error 0.04
+inline constexpr std::array kGaussian<double>{-0x1p-1,
+                                              0x1.000000000000bp-3,
+                                              -0x1.5555555555513p-6,
+                                              0x1.5555555550239p-9,
+                                              -0x1.1111111121b5fp-12,
+                                              0x1.6c16c1854fcdap-16,
+                                              -0x1.a01a014a1de15p-20,
+                                              0x1.a019974c5a3d7p-24,
+                                              -0x1.71dedf8c6c4f8p-28,
+                                              0x1.28afc4d39275ep-32,
+                                              -0x1.adecc8f6e4d71p-37};
+template <>  // error 44.28
+inline constexpr std::array kGaussian<ForFloat16>{0x1.ffffe6p-1F, -0x1.fffb2ap-2F, 0x1.0005ep-3F,
+                                                  -0x1.57e35cp-6F, 0x1.53931ap-9F};
+template <>  // error 44.28
+inline constexpr std::array kGaussian<ForBfloat16>{0x1.ffffe6p-1F, -0x1.fffb2ap-2F, 0x1.0005ep-3F,
+                                                   -0x1.57e35cp-6F, 0x1.53931ap-9F};
+
 // e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2
 template <class T>
 inline constexpr auto kExpm1 = nullptr;
@@ -114,19 +170,15 @@ inline constexpr std::array kExpm1<ForFloat16>{0x1.fffe5cp-2F, 0x1.555602p-3F, 0
 template <>  // error 373.56
 inline constexpr std::array kExpm1<ForBfloat16>{0x1.000412p-1F, 0x1.570c3ap-3F, 0x1.53a852p-5F};
 
-// tanh r = r (1 + r² P(r²)) for |r| ≤ ln(2) / 4
+// tanh r = r + r³ P(r²) for |r| ≤ ln(2) / 4
 template <class T>
 inline constexpr auto kSmallTanh = nullptr;
-template <>  // error 0.00
-inline constexpr std::array kSmallTanh<float>{-0x1.55554ep-2F, 0x1.11059ep-3F, -0x1.afdea6p-5F};
+template <>  // error 0.94
+inline constexpr std::array kSmallTanh<float>{-0x1.554fe4p-2F, 0x1.0c7d2ep-3F};
 template <>  // error 0.04
-inline constexpr std::array kSmallTanh<double>{-0x1.55555555554b4p-2, 0x1.11111110dedb1p-3,
-                                               -0x1.ba1ba1129a139p-5, 0x1.664ec79dc13efp-6,
-                                               -0x1.223be856684d3p-7, 0x1.c36a3912030b6p-9};
-template <>  // error 0.96
-inline constexpr std::array kSmallTanh<ForFloat16>{-0x1.554fccp-2F, 0x1.0c7608p-3F};
-template <>  // error 346.98
-inline constexpr std::array kSmallTanh<ForBfloat16>{-0x1.51efcp-2F};
+inline constexpr std::array kSmallTanh<double>{-0x1.55555555554b9p-2, 0x1.11111110dfcd2p-3,
+                                               -0x1.ba1ba11497be7p-5, 0x1.664ec890bf2fep-6,
+                                               -0x1.223c1e1e6fbb3p-7, 0x1.c37335ddf2fa1p-9};
 
 // ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1
 template <class T>
@@ -149,32 +201,90 @@ template <>  // error 190.04
 inline constexpr std::array kLog1p<ForBfloat16>{-0x1.ff7926p-2F, 0x1.4d9022p-2F, -0x1.b02f76p-3F,
                                                 0x1.a1dacap-4F, -0x1.8af0a2p-6F};
 
-// e^(-a²/2) / Φ(-a) = √(2π) a + 2 + u P(u - ½), u = a/(a + pivot)
+// P, of e^(-a²/2) / Φ(-a) = √(2π) a + 2 - a P(a) / Q(a)
 template <class T>
-inline constexpr auto kNormal = nullptr;
-template <>  // error 0.32
-inline constexpr std::array kNormal<float>{-0x1.4a5624p+1F, 0x1.d55d1p-1F,  0x1.095504p+0F,
-                                           -0x1.e42b2ep-1F, -0x1.db855p-1F, 0x1.0e53f4p+0F,
-                                           0x1.23ae06p+0F,  -0x1.de0fap-1F, -0x1.3d1b7ep+0F};
-template <>  // error 0.14
-inline constexpr std::array kNormal<double>{
-    -0x1.6f3a86193ca09p+1, 0x1.fe853a825438p+0,   -0x1.1f55ca599a22p-6,  -0x1.a43cc570fc34fp+0,
-    0x1.3860b3429d97bp+0,  0x1.01d9bf7d4afe2p+0,  -0x1.0c5c16fa25145p+1, -0x1.dd3cae4ca7764p-7,
-    0x1.52ae601bd3416p+1,  -0x1.4c1e0be2ab431p+0, -0x1.607f6b8777f95p+1, 0x1.660663e2156e5p+1,
-    0x1.2824246443b6p+1,   -0x1.1102fe3658d4ep+2, -0x1.4711192468b4cp+0, 0x1.5ad857eccc0f9p+2,
-    -0x1.2790287ada33p-2,  -0x1.7ef8a35fc3793p+2, 0x1.07acb4cabc70ap+1,  0x1.75274e482cab4p+2,
-    -0x1.8e73bf6cf6f6ep+1, -0x1.390f52bc12f76p+2, 0x1.124a70264ca25p+1,  0x1.5ce87c8f4273fp+1};
-template <>  // error 8.18
-inline constexpr std::array kNormal<ForFloat16>{-0x1.4a5648p+1F, 0x1.d54f4p-1F,   0x1.0982dp+0F,
-                                                -0x1.dfb7c4p-1F, -0x1.e10928p-1F, 0x1.c54876p-1F,
-                                                0x1.0e1fc8p+0F};
-template <>  // error 261.64
-inline constexpr std::array kNormal<ForBfloat16>{-0x1.4a5ad6p+1F, 0x1.d3e27p-1F, 0x1.0bfebcp+0F,
-                                                 -0x1.a4bd2ep-1F, -0x1.df4446p-1F};
+inline constexpr auto kNormalTop = nullptr;
+
+// Q, of the same
 template <class T>
-inline constexpr T kNormalPivot = sizeof(T) == sizeof(float) ? 3 : 4;
+inline constexpr auto kNormalBottom = nullptr;
+template <>  // error 0.34
+inline constexpr std::array kNormalTop<float>{0x1.7838ecp+6F, 0x1.ce4004p+5F, 0x1.046dbep+4F,
+                                              0x1.ffeffep+0F};
+template <>  // error 0.34
+inline constexpr std::array kNormalBottom<float>{0x1.9d0ab8p+6F, 0x1.79a3dcp+6F, 0x1.461b14p+5F,
+                                                 0x1.2c5af4p+3F, 0x1p+0F};
+template <>  // error 0.02
+inline constexpr std::array kNormalTop<double>{
+    0x1.b76ef89c5676bp+20, 0x1.2dfebaec81a8cp+21, 0x1.9c7ba6e484502p+20, 0x1.67cd091bbd5d4p+19,
+    0x1.b57d4eab8ace6p+17, 0x1.7ecee077fe0d5p+15, 0x1.e1cc959d69034p+12, 0x1.a5b57fdbfc1c5p+9,
+    0x1.d50edcbd665cfp+5,  0x1.fffffffff424p+0};
+template <>  // error 0.02
+inline constexpr std::array kNormalBottom<double>{0x1.e2703e7a6dc9fp+20,
+                                                  0x1.93e91d65d60b3p+21,
+                                                  0x1.4ee47b009c83dp+21,
+                                                  0x1.63a8b55a33448p+20,
+                                                  0x1.097f6897e6078p+19,
+                                                  0x1.21e35b2958cfdp+17,
+                                                  0x1.d45545db1ec7dp+14,
+                                                  0x1.14c7056ee615dp+12,
+                                                  0x1.cc05a8252b5eep+8,
+                                                  0x1.e91c6fdd0dfd6p+4,
+                                                  0x1p+0};
+
+// P, of Φ(-a) / e^(-a²/2) = P(a) / Q(a)
+template <class T>
+inline constexpr auto kRoughNormalTop = nullptr;
+
+// Q, of the same
+template <class T>
+inline constexpr auto kRoughNormalBottom = nullptr;
+template <>  // error 7.11
+inline constexpr std::array kRoughNormalTop<ForFloat16>{0x1.71ba78p+3F, 0x1.0cd202p+3F,
+                                                        0x1.643932p+1F, 0x1.987964p-2F};
+template <>  // error 7.11
+inline constexpr std::array kRoughNormalBottom<ForFloat16>{0x1.71ba82p+4F, 0x1.19e82p+5F,
+                                                           0x1.621be2p+4F, 0x1.be2e2p+2F, 0x1p+0F};
+template <>  // error 7.11
+inline constexpr std::array kRoughNormalTop<ForBfloat16>{0x1.71ba78p+3F, 0x1.0cd202p+3F,
+                                                         0x1.643932p+1F, 0x1.987964p-2F};
+template <>  // error 7.11
+inline constexpr std::array kRoughNormalBottom<ForBfloat16>{0x1.71ba82p+4F, 0x1.19e82p+5F,
+                                                            0x1.621be2p+4F, 0x1.be2e2p+2F, 0x1p+0F};
+
+// P, of tanh x = x P(x²) / Q(x²) up to kRoughTanhEnd
+template <class T>
+inline constexpr auto kRoughTanhTop = nullptr;
+
+// Q, of the same
+template <class T>
+inline constexpr auto kRoughTanhBottom = nullptr;
+template <>  // error 13.13
+inline constexpr std::array kRoughTanhTop<ForFloat16>{0x1.a8e2bap+12F, 0x1.a3e204p+9F,
+                                                      0x1.f8f5f4p+3F, 0x1.cc77d2p-6F};
+template <>  // error 13.13
+inline constexpr std::array kRoughTanhBottom<ForFloat16>{0x1.a8e2dp+12F, 0x1.843912p+11F,
+                                                         0x1.21577ap+7F, 0x1p+0F};
+template <>  // error 259.44
+inline constexpr std::array kRoughTanhTop<ForBfloat16>{0x1.34a48ap+14F, 0x1.17f12p+11F,
+                                                       0x1.c1de1p+4F};
+template <>  // error 259.44
+inline constexpr std::array kRoughTanhBottom<ForBfloat16>{0x1.34a5c4p+14F, 0x1.13b0bep+13F,
+                                                          0x1.511afep+8F, 0x1p+0F};
+inline constexpr float kRoughTanhEnd = 6.75;
 template <class T>
 inline constexpr T kNormalEnd = sizeof(T) == sizeof(float) ? 14.875 : 39.0;
+
+// a Φ(-a) = a P(a)¹⁶ up to kFastGeluEnd; absolute error 3.94
+inline constexpr std::array kFastGelu{0x1.ea4b2p-1F,    -0x1.874f24p-5F, -0x1.23bc4p-6F,
+                                      -0x1.6047b6p-10F, 0x1.592522p-11F, -0x1.273d76p-15F,
+                                      -0x1.3c46eep-20F};
+
+// Φ(-a) - a φ(a) = (kGeluLowest - a) P(a)¹⁶ up to kFastGeluEnd; absolute error 36.68
+inline constexpr std::array kFastGeluSlope{0x1.f31d14p-1F,   -0x1.08f86p-6F,  -0x1.82acc6p-6F,
+                                           -0x1.de83aap-10F, 0x1.cb9d98p-11F, -0x1.fe77p-15F};
+inline constexpr float kFastGeluEnd = 5.5;
+inline constexpr float kGeluLowest = 0x1.80ead2p-1F;
 
 // Polynomials on 32 pieces, by power and then by piece.
 template <size_t kTerms>

@@ -1,4 +1,4 @@
-// The exponentials: 2^(x · rate) for a double-length rate, and e^x - 1.
+// The exponentials: 2^(x · rate) for a double-length rate, in the forms that formulas need.
 
 namespace siluet::SILUET_TARGET {
 
@@ -17,68 +17,68 @@ struct Power {
   SILUET_INLINE V Times(V factor) const { return Grown(Mul(scale, factor)); }
   SILUET_INLINE V Grown(V x) const { return kRough ? Mul(x, rest) : MulAdd(x, rest, x); }
 
+  // As in Fraction, with a bottom of 1.
+  SILUET_INLINE V Top() const { return Value(); }
+  SILUET_INLINE V TimesBottom(V x) const { return x; }
+  SILUET_INLINE V DivideByOnePlus(V x) const { return Div(x, Plus(Splat<V>(1))); }
+
   V scale;
   V rest;
   Excess<V, Range, kExtreme> excess;
 };
 
-// 2^(j / 2^kBits), with j taken off the bits in advance: Exp2 adds it along with the exponent.
-template <class T, int kBits>
-inline constexpr auto kScaleTable = [] {
-  using Bits = std::conditional_t<sizeof(T) == sizeof(uint32_t), uint32_t, uint64_t>;
-  auto table = kExp2Table<T, kBits>;
-  for (Bits j = 0; j < table.size(); ++j) {
-    table[j] = std::bit_cast<T>(std::bit_cast<Bits>(table[j]) - (j << (kMantissaBits<T> - kBits)));
+// A power as scale · top / bottom. That takes half the multiplications of a polynomial, and a
+// formula that divides in any case needs no second division for it.
+template <class V, class Range>
+struct Fraction {
+  SILUET_INLINE V Top() const { return Mul(scale, top); }
+  SILUET_INLINE V TimesBottom(V x) const { return Mul(x, bottom); }
+  // Dividing first leaves x exactly as it is where the power is negligible.
+  SILUET_INLINE V DivideByOnePlus(V x) const {
+    return Mul(x, Div(bottom, MulAdd(scale, top, bottom)));
   }
-  return table;
-}();
 
-// 2^k, for `rounded` = k + kRounder.
-template <class V>
-SILUET_INLINE V WholePower(V rounded) {
-  return AddBits(Splat<V>(1), ShiftBitsLeft<kMantissaBits<Lane<V>>>(rounded));
-}
+  V scale;
+  V top;
+  V bottom;
+  Excess<V, Range, Extreme::kHuge> excess;
+};
 
-// 2^k less its excess, for k a multiple of 2^-kBits, and `rounded` = k + kRounder<T, kBits>.
-template <int kBits, class V>
-SILUET_INLINE V CoarsePower(V k, V rounded, const auto& excess) {
-  using T = Lane<V>;
-  V entry = Splat<V>(1);
-  if constexpr (kScalesQuickly) {
-    if constexpr (kBits > 0) entry = Lookup<0>(kExp2Table<T, kBits>, rounded);
-    return MulByFloorPow2(entry, excess.RemoveFromExponent(k));
-  } else {
-    if constexpr (kBits > 0) entry = Lookup<0>(kScaleTable<T, kBits>, rounded);
-    return excess.RemoveFrom(AddBits(entry, ShiftBitsLeft<kMantissaBits<T> - kBits>(rounded)));
-  }
-}
-
-// 2^(x · rate) = 2^k · 2^r, with k a multiple of 2^-kBits and |r| ≤ 2^-(kBits + 1). The product is
-// never rounded before k is subtracted, so a large exponent costs no accuracy. Without a table
-// (kBits = 0) the scale is exact. The exponent may come to kVanishingExponent towards kExtreme, and
-// to kOrdinaryExponent the other way.
-template <Extreme kExtreme, class V, int kBits = kLookupBits<V>, class Range>
+// 2^(x · rate) = 2^k · 2^r, where k is taken from a single-length estimate of the rate. The
+// exponent may come to kVanishingExponent towards kExtreme, and to kOrdinaryExponent the other way.
+template <Extreme kExtreme, class V, class Range>
   requires(!kCoarse<V>)
-SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
-  const V rounder = Splat<V>(kRounder<Lane<V>, kBits>);
-  const V rounded = MulAdd(x, rate.hi, rounder);
-  const V k = Sub(rounded, rounder);
-  Excess<V, Range, kExtreme> excess(k);  // were it const, GCC would copy it through memory
-  const V scale = CoarsePower<kBits>(k, rounded, excess);
-
-  V r = FusedMulSub(x, rate.hi, k);
-  if constexpr (!Range::kRough) r = MulAdd(x, rate.lo, r);
+SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range range, V x, Pair<V> rate, V estimate) {
+  constexpr int kBits = kLookupBits<V>;
+  const Exponent<V, kBits> exponent(x, estimate);
+  Excess<V, Range, kExtreme> excess(exponent.k());  // const would make GCC copy it through memory
+  const V r = exponent.Remainder(range, x, rate);
   const V polynomial = Polynomial<kExp2<Aim<Range, V>, kBits>>(r);
-  return {scale, Range::kRough ? polynomial : Mul(r, polynomial), excess};
+  return {exponent.Scale(excess), Range::kRough ? polynomial : Mul(r, polynomial), excess};
 }
 
 // A GPU has a power of its own, which does for results bound for 16 bits.
-template <Extreme kExtreme, class V, int kBits = 0, class Range>
+template <Extreme kExtreme, class V, class Range>
   requires kCoarse<V>
-SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate) {
+SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate, V /*estimate*/) {
   const V exponent = MulAdd(x, rate.hi, Mul(x, rate.lo));
   const Excess<V, Range, kExtreme> excess(exponent);
   return {ApproximateExp2(excess.RemoveFromExponent(exponent)), Splat<V>(1), excess};
+}
+
+// The same for a divisor, in whichever form is quicker. 2^r = (c + r) / (c - r), where c is
+// r coth(r ln(2) / 2): an even function that hardly varies.
+template <class V, class Range>
+SILUET_INLINE auto Exp2ToDivideBy(Range range, V x, Pair<V> rate, V estimate) {
+  if constexpr (kPrefersFractions) {
+    const Exponent<V> exponent(x, estimate);
+    Excess<V, Range, Extreme::kHuge> excess(exponent.k());
+    const V r = exponent.Remainder(range, x, rate);
+    const V c = Polynomial<kCoth<Aim<Range, V>>>(Mul(r, r));
+    return Fraction<V, Range>{exponent.Scale(excess), Add(c, r), Sub(c, r), excess};
+  } else {
+    return Exp2<Extreme::kHuge>(range, x, rate, estimate);
+  }
 }
 
 // x ↦ e^(slope · x), followed towards kExtreme until results vanish, and held where it becomes
@@ -100,7 +100,11 @@ struct Exponential {
   SILUET_INLINE V Confined(auto range, V x) const { return Confine(range, x, lowest, highest); }
 
   SILUET_INLINE auto operator()(auto range, V x) const {
-    return Exp2<kExtreme>(range, Confined(range, x), SplatPair<V>(rate));
+    return Exp2<kExtreme>(range, Confined(range, x), SplatPair<V>(rate), Splat<V>(rate.hi));
+  }
+
+  SILUET_INLINE auto ToDivideBy(auto range, V x) const {
+    return Exp2ToDivideBy(range, Confined(range, x), SplatPair<V>(rate), Splat<V>(rate.hi));
   }
 
   Pair<T> rate;
@@ -109,22 +113,23 @@ struct Exponential {
   T highest = kLargest<T>;
 };
 
-// factor · (e^x - 1), as 2^k (e^r - 1) + (2^k - 1), with r = x - k ln 2. Accurate for x ≤ 0, where
-// 2^k damps the error of a single-length ln 2. Needs |k| ≤ kOrdinaryExponent.
-template <class Range, class V>
-SILUET_INLINE V Expm1(Range /*range*/, V x, V factor) {
-  const V rounder = Splat<V>(kRounder<Lane<V>>);
-  const V rounded = MulAdd(x, Splat<V>(kLog2E.hi), rounder);
-  const V k = Sub(rounded, rounder);
-  const V r = NegMulAdd(k, Splat<V>(kLn2.hi), x);
-  const V fraction = MulAdd(Mul(r, r), Polynomial<kExpm1<Aim<Range, V>>>(r), r);
-  if constexpr (kScalesQuickly) {
-    const V scale = MulByFloorPow2(factor, k);
-    return MulAdd(scale, fraction, Sub(scale, factor));
-  } else {
-    const V scale = WholePower(rounded);
-    return Mul(factor, MulAdd(scale, fraction, Sub(scale, Splat<V>(1))));
+// x ↦ e^-x, for a formula that divides by it.
+template <class V>
+struct Decay : Exponential<V, Extreme::kHuge> {
+  Decay() : Exponential<V, Extreme::kHuge>({-1}) {}
+
+  template <class Range>
+  SILUET_INLINE auto ToDivideBy(Range range, V x) const {
+    if constexpr (kPrefersFractions) {
+      const NaturalReduction<V, Range, Extreme::kHuge, -1> reduced(this->Confined(range, x));
+      const V r = reduced.r;
+      const V c = Polynomial<kNaturalCoth<Aim<Range, V>>>(Mul(r, r));
+      return Fraction<V, Range>{reduced.exponent.Scale(reduced.excess), Sub(c, r), Add(c, r),
+                                reduced.excess};
+    } else {
+      return (*this)(range, x);
+    }
   }
-}
+};
 
 }  // namespace siluet::SILUET_TARGET

@@ -31,4 +31,12 @@ constexpr Pair<T> Narrow(Precise a) {
   return {hi, static_cast<T>((a.hi - hi) + a.lo)};
 }
 
+// The same, with a high part that is a multiple of 2^-bits.
+template <class T>
+constexpr Pair<T> SplitAt(Precise a, int bits) {
+  const double rounder = 0x1.8p52 / static_cast<double>(1ULL << bits);
+  const double hi = (a.hi + rounder) - rounder;
+  return {static_cast<T>(hi), static_cast<T>((a.hi - hi) + a.lo)};
+}
+
 }  // namespace siluet

@@ -8,6 +8,7 @@ namespace siluet::SILUET_TARGET {
 // have digits to spare; its formulas keep within a hundredth of that type's last place.
 template <bool kIsGuarded, class Aim>
 struct Domain {
+  using Unguarded = Domain<false, Aim>;
   static constexpr bool kGuarded = kIsGuarded;
   static constexpr bool kRough = !std::is_void_v<Aim>;
   template <class V>
@@ -77,6 +78,8 @@ class Excess<V, Whole<Aim>, kExtreme> {
   SILUET_INLINE V RemoveFrom(V power) const {
     return kHuge ? SubBits(power, exponent_bits_) : AddBits(power, exponent_bits_);
   }
+
+  SILUET_INLINE auto Any() const { return Gt(rounded_, Splat<V>(kRounder<T>)); }
 
   SILUET_INLINE V RemoveFromExponent(V exponent) const {
     const V amount = Sub(rounded_, Splat<V>(kRounder<T>));

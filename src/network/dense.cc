@@ -119,7 +119,9 @@ class DenseCall {
 
     ParallelFor(executor_, sums.rows * sums.columns, kTaskBytes / sizeof(float),
                 [&](size_t begin, size_t end) {
-                  for (size_t i = begin; i < end; ++i) gradients.sums[i] = grad[i] * slope[i];
+                  for (size_t i = begin; i < end; ++i) {
+                    gradients.sums[i] = slope[i] == 0 ? 0 : grad[i] * slope[i];
+                  }
                 });
     if (gradients.x != nullptr)
       products_.InputGradient(sums, weight_, products_.Into(gradients.x, x_.columns));

@@ -19,6 +19,8 @@ struct Operands {
   void* out = nullptr;
   bool stream = false;  // the output cannot stay in cache
 
+  void* slope = nullptr;  // a second output, of the kernel that gives values and slopes
+
   // For a gated unit, whose gate is x.
   const void* up = nullptr;
   void* grad_up = nullptr;

@@ -50,6 +50,16 @@ class Goal {
     binade = std::bit_cast<double>(bits == 0 ? 0 : (bits - 1) & 0x7FF0000000000000);
     per_ulp_ = 1 / (R(binade > format.smallest_normal ? binade : format.smallest_normal) *
                     R(format.epsilon));
+
+    // An absolute bound comes on top of a 16-bit type's rounding. In the wider types it is the
+    // whole allowance, and the unit is the share of it that makes the bound 4 or 8.
+    if (!exact.absolute) return;
+    const double allowed = forward ? 0x1p-20 : 0x1p-18;
+    if (format.value_bound < 1) {
+      slack_ = allowed;
+    } else {
+      per_ulp_ = (forward ? format.value_bound : format.derivative_bound) / allowed;
+    }
   }
 
   // In ULP. Infinite where just one of the two is NaN.

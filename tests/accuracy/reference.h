@@ -31,7 +31,8 @@ template <class R>
 struct Exact {
   R value;
   R derivative;
-  R crossing = 0;  // x or βx, where the derivative crosses zero in [-2.5, -0.25]
+  R crossing = 0;         // x or βx, where the derivative crosses zero in [-2.5, -0.25]
+  bool absolute = false;  // whether the function promises only an absolute error
 };
 
 // A decimal constant to 32 digits: whole + first / 10^16 + second / 10^32.
@@ -67,6 +68,12 @@ template <class R>
 SILUET_ANYWHERE Exact<R> gelu(R x, R /*parameter*/) {
   const R cdf = erfc(-x / sqrt(R(2))) / 2;
   return {x * cdf, cdf + x * exp(-x * x / 2) / sqrt(2 * Pi<R>()), x};
+}
+
+template <class R>
+SILUET_ANYWHERE Exact<R> gelu_fast(R x, R parameter) {
+  const Exact<R> exact = gelu(x, parameter);
+  return {.value = exact.value, .derivative = exact.derivative, .absolute = true};
 }
 
 template <class R>

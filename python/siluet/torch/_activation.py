@@ -29,6 +29,7 @@ _EXPRESSIONS: dict[str, Callable[[Tensor, float], Tensor]] = {
     "gelu": lambda x, _: F.gelu(x),
     "gelu_tanh": lambda x, _: F.gelu(x, approximate="tanh"),
     "gelu_sigmoid": lambda x, _: x * torch.sigmoid(1.702 * x),
+    "gelu_fast": lambda x, _: F.gelu(x),
     "selu": lambda x, _: F.selu(x),
     "elu": F.elu,
     "relu": lambda x, _: F.relu(x),

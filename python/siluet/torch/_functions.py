@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch.nn.functional as F
 from torch import Tensor
 
-from siluet._catalog import FUNCTIONS
+from siluet._catalog import FUNCTIONS, GELU_FORMS
 from siluet.torch._activation import Activation, activate, named
 
 __all__ = [
@@ -35,7 +35,7 @@ def swish(input: Tensor, beta: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
-    if approximate not in ("none", "tanh", "sigmoid"):
+    if approximate not in tuple(GELU_FORMS):
         return F.gelu(input, approximate=approximate)  # raises PyTorch's error
     return activate(input, named("gelu", {"approximate": approximate}))
 

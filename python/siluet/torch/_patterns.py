@@ -43,7 +43,17 @@ def _has_code_of(*models: Callable[..., Any]) -> Callable[[Any], bool]:
 
 
 # PyTorch's kernels for the others are bound by memory, or keep only the output for backward.
-_FASTER_ALONE = {"silu", "gelu", "gelu_tanh", "gelu_sigmoid", "selu", "elu", "softplus", "mish"}
+_FASTER_ALONE = {
+    "silu",
+    "gelu",
+    "gelu_tanh",
+    "gelu_sigmoid",
+    "gelu_fast",
+    "selu",
+    "elu",
+    "softplus",
+    "mish",
+}
 
 
 def _lone_activation(module: Any) -> list[nn.Module]:
