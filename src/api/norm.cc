@@ -40,9 +40,8 @@ class NormCall {
     ProvideWorkspace();
     if (count_ == 0) return ZeroStatistics();
     if (!IsBatch()) return GroupBackend().GroupForward(norm_, x, out, executor_);
-    backend_.BatchStatistics(norm_, x, executor_);
+    backend_.BatchForward(norm_, x, out, executor_);
     if (norm_.running_mean != nullptr) backend_.UpdateRunning(norm_, per_channel_, executor_);
-    backend_.BatchApply(norm_, x, out, executor_);
   }
 
   void Backward(GradientInputs inputs, void* grad_x, ParameterGradients gradients) {

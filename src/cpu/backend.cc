@@ -26,6 +26,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/storage-inl.h"
 #include "cpu/stage-inl.h"
 #include "cpu/lines-inl.h"
+#include "cpu/channel_grid-inl.h"
 #include "cpu/channel_norm-inl.h"
 #include "cpu/group_norm-inl.h"
 #include "cpu/layer_norm-inl.h"
@@ -110,6 +111,13 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
+  void BatchForward(const siluet_norm& norm, const void* x, void* out,
+                    const Executor* executor) const override {
+    InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
+      WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR { batch.Forward(x, out); });
+    });
+  }
+
   void BatchParameterGradients(const siluet_norm& norm, GradientInputs inputs,
                                ParameterGradients gradients,
                                const Executor* executor) const override {
@@ -133,9 +141,7 @@ class TargetBackend final : public CpuBackend {
                      void* grad_x, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
-        StoreGradients<T>(batch.ParameterGradients(inputs, grad_x), norm.channels, gradients);
-        batch.InputGradient(inputs, BatchFeedback<T>(norm, gradients, norm.batch * norm.spatial),
-                            grad_x, true);
+        batch.Backward(inputs, gradients, BatchFeedback<T>(norm, gradients, norm.batch * norm.spatial), grad_x);
       });
     });
   }

@@ -87,11 +87,9 @@ class TargetDenseKernels final : public cpu::DenseKernels {
     const Dropping<V> dropping(dropout);
     for (size_t row = 0; row < block.rows.Size(); ++row) {
       const size_t first = (block.rows.begin + row) * width + block.columns.begin;
-      alignas(64) std::array<uint32_t, 2 * cpu::kBlockColumns> words;
-      FillWords(dropout.seed, dropout.stream, first - first % 4, block.columns.Size() + first % 4,
-                words.data());
+      const DropoutMask<float, cpu::kBlockColumns> mask(dropping, dropout.seed, dropout.stream, first, block.columns.Size());
       ForEachSpot<float>(0, block.columns.Size(), [&](Spot<float> spot) SILUET_LAMBDA {
-        const auto dropped = IsBelow<float>(&words[first % 4 + spot.index], dropping.Threshold());
+        const auto dropped = mask.At(spot.index);
         spot.Store(dropping.Output(dropped, spot.Load(block.sums.At(row))), block.sums.At(row));
         if (slopes.data == nullptr) return;
         spot.Store(dropping.Gradient(dropped, spot.Load(slopes.At(row))), slopes.At(row));

@@ -22,9 +22,10 @@ class GroupNorm {
   size_t WorkspaceDoubles() const { return chunks_ * chunk_doubles_; }
 
   void Forward(const void* x, void* out, const Executor* executor) const {
+    const size_t slab_elements = slab_groups_ * group_size_ * norm_.spatial;
     ForEachSlab(executor, [&](const auto& norm, Slab slab, SumArrays) HWY_ATTR {
       norm.Statistics(At(x, slab));
-      norm.Apply(At(x, slab), At(out, slab));
+      norm.Apply(At(x, slab), At(out, slab), slab_elements <= kChunkElements ? slab_elements : 0);
     });
   }
 

@@ -126,8 +126,8 @@ class LayerNorm {
     const T* weight = arrays_.weight;
     T* dz = scratch.dz + column;
     for (size_t r = 0; r < tile.rows; ++r) {
-      V plain = Splat<V>(0);
-      V weighted = plain;
+      RunningSum<V> plain;
+      RunningSum<V> weighted;
       ForEachStandardized(
           tile, column, r, x, lines, [&](Spot<T> spot, Spot<T> at, V standard) SILUET_LAMBDA {
             const V gradient = spot.Load(dz);
@@ -135,12 +135,12 @@ class LayerNorm {
             at.Store(Add(gradient, at.Load(scratch.grad_bias)), scratch.grad_bias);
             const V scaled = Mul(gradient, LoadOr(weight, at, 1));
             spot.Store(scaled, dz);
-            plain = Add(plain, scaled);
-            weighted = Add(weighted, Mul(scaled, standard));
+            plain.Take(scaled);
+            weighted.TakeProduct(scaled, standard);
           });
       const Line<T, Axis::kRows> line(tile, {r, 1});
-      line.AddTo(by_row.plain, AsDoubles(plain));
-      line.AddTo(by_row.weighted, AsDoubles(weighted));
+      line.AddTo(by_row.plain, AsDoubles(plain.Total()));
+      line.AddTo(by_row.weighted, AsDoubles(weighted.Total()));
     }
   }
 

@@ -18,15 +18,26 @@ struct Spot {
     Storage<T>::Store({v}, tile + index, count);
   }
 
+  // Part of it as doubles. Some CPUs convert from memory twice as fast as from a register.
+  SILUET_INLINE Lanes<double> LoadPart(const T* tile, size_t part, Lanes<double> padding) const {
+    const hn::ScalableTag<double> wide;
+    const hn::Rebind<T, decltype(wide)> d;
+    const T* from = tile + index + part * hn::Lanes(d);
+    const auto widen = [&](auto v) SILUET_LAMBDA {
+      if constexpr (std::is_same_v<T, double>) {
+        return v;
+      } else {
+        return hn::PromoteTo(wide, v);
+      }
+    };
+    if (count >= Storage<T>::kElements) return widen(hn::LoadU(d, from));
+    const size_t left = count - std::min(count, part * hn::Lanes(d));
+    return IfThenElse(hn::FirstN(wide, left), widen(hn::LoadN(d, from, left)), padding);
+  }
+
   // The same place, a tile further on.
   SILUET_INLINE void Prefetch(const T* tile) const {
     siluet::Prefetch(Address(tile + index, sizeof(Buffer<T>)));
-  }
-
-  // Zero in the lanes past the tile.
-  SILUET_INLINE Lanes<T> Trim(Lanes<T> v) const {
-    if (count >= Storage<T>::kElements) return v;
-    return IfThenElseZero(hn::FirstN(hn::ScalableTag<T>(), count), v);
   }
 
   size_t index;
@@ -37,7 +48,10 @@ struct Spot {
 template <class T, class Visit>
 SILUET_INLINE void ForEachSpot(size_t begin, size_t end, const Visit& visit) {
   constexpr size_t kLanes = Storage<T>::kElements;
-  for (; begin + kLanes <= end; begin += kLanes) visit(Spot<T>{begin, kLanes});
+  HWY_UNROLL(4)
+  for (size_t whole = (end - begin) / kLanes; whole > 0; --whole, begin += kLanes) {
+    visit(Spot<T>{begin, kLanes});
+  }
   if (begin < end) visit(Spot<T>{begin, end - begin});
 }
 
@@ -60,6 +74,26 @@ SILUET_INLINE auto AsDoubles(V v) {
   }
 }
 
+// A running sum in two halves that take turns, so that no addition waits for the one before it.
+template <class V>
+class RunningSum {
+ public:
+  SILUET_INLINE RunningSum() : older_(Splat<V>(0)), newer_(older_) {}
+
+  SILUET_INLINE void Take(V term) { Turn(Add(older_, term)); }
+  SILUET_INLINE void TakeProduct(V a, V b) { Turn(MulAdd(a, b, older_)); }
+  SILUET_INLINE V Total() const { return Add(older_, newer_); }
+
+ private:
+  SILUET_INLINE void Turn(V sum) {
+    older_ = newer_;
+    newer_ = sum;
+  }
+
+  V older_;
+  V newer_;
+};
+
 // A row, or one vector's worth of columns.
 template <class T, Axis kAxis>
 class Line {
@@ -76,6 +110,7 @@ class Line {
     if constexpr (kAxis == Axis::kRows) {
       ForEachSpot<T>(place_.index * columns_, (place_.index + 1) * columns_, visit);
     } else {
+      HWY_UNROLL(2)
       for (size_t row = 0; row < rows_; ++row)
         visit(Spot<T>{row * columns_ + place_.index, place_.count});
     }
@@ -106,8 +141,10 @@ SILUET_INLINE void ForEachLine(const Tile& tile, const Visit& visit) {
   if constexpr (kAxis == Axis::kRows) {
     for (size_t row = 0; row < tile.rows; ++row) visit(Line<T, kAxis>(tile, {row, 1}));
   } else {
-    ForEachSpot<T>(0, tile.columns,
-                   [&](Spot<T> place) SILUET_LAMBDA { visit(Line<T, kAxis>(tile, place)); });
+    constexpr size_t kLanes = Storage<T>::kElements;
+    size_t first = 0;
+    for (; first + kLanes <= tile.columns; first += kLanes) visit(Line<T, kAxis>(tile, {first, kLanes}));
+    if (first < tile.columns) visit(Line<T, kAxis>(tile, {first, tile.columns - first}));
   }
 }
 
@@ -119,19 +156,25 @@ struct Passes {
   // In double throughout, so that it matters little how far the centre is from the mean.
   static void AddMoments(const Tile& tile, const T* x, const T* centres, SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
-      const V centre = line.Coefficient(centres);
-      auto plain = AsDoubles(Splat<V>(0));
-      auto weighted = plain;
+      const auto centre = AsDoubles(line.Coefficient(centres));
+      constexpr size_t kParts = sizeof(double) / sizeof(T);
+      std::array<RunningSum<Lanes<double>>, kParts> plain{};
+      std::array<RunningSum<Lanes<double>>, kParts> weighted{};
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
         spot.Prefetch(x);
-        const auto centred = AsDoubles(spot.Trim(Sub(spot.Load(x), centre)));
-        for (size_t part = 0; part < centred.size(); ++part) {
-          plain[part] = Add(plain[part], centred[part]);
-          weighted[part] = Add(weighted[part], Mul(centred[part], centred[part]));
+        for (size_t part = 0; part < kParts; ++part) {
+          const auto centred = Sub(spot.LoadPart(x, part, centre[part]), centre[part]);
+          plain[part].TakeProduct(centred, Splat<Lanes<double>>(1));  // the adders are busier
+          weighted[part].TakeProduct(centred, centred);
         }
       });
-      line.AddTo(sums.plain, plain);
-      line.AddTo(sums.weighted, weighted);
+      const auto totals = [](const auto& parts) SILUET_LAMBDA {
+        std::array<Lanes<double>, kParts> total;
+        for (size_t part = 0; part < kParts; ++part) total[part] = parts[part].Total();
+        return total;
+      };
+      line.AddTo(sums.plain, totals(plain));
+      line.AddTo(sums.weighted, totals(weighted));
     });
   }
 
@@ -139,15 +182,15 @@ struct Passes {
                               SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
       const V mean = line.Coefficient(means);
-      V plain = Splat<V>(0);
-      V weighted = plain;
+      RunningSum<V> plain;
+      RunningSum<V> weighted;
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
         const V gradient = spot.Load(dz);
-        plain = Add(plain, gradient);
-        weighted = Add(weighted, Mul(gradient, Sub(spot.Load(x), mean)));
+        plain.Take(gradient);
+        weighted.TakeProduct(gradient, Sub(spot.Load(x), mean));
       });
-      line.AddTo(sums.plain, AsDoubles(plain));
-      line.AddTo(sums.weighted, AsDoubles(weighted));
+      line.AddTo(sums.plain, AsDoubles(plain.Total()));
+      line.AddTo(sums.weighted, AsDoubles(weighted.Total()));
     });
   }
 

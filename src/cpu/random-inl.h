@@ -2,22 +2,57 @@
 
 namespace siluet::SILUET_TARGET {
 
-// The words of `count` elements from `first`, rounded up to whole vectors. Tiles begin at a
-// multiple of their size, so no counter carries within one.
-inline void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint32_t* words) {
+// Stores convert(word) for `count` words from those of counter `first`, rounded up to whole vectors.
+// Tiles begin at a multiple of their size, so no counter carries within one.
+template <int kRounds, class Convert>
+void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint32_t* words,
+               const Convert convert) {
   const hn::ScalableTag<uint32_t> d;
   constexpr size_t kLanes = hn::MaxLanes(d);
   size_t i = 0;
   const auto fill = [&](auto... vector) SILUET_LAMBDA {
     for (const auto& w :
-         RandomWords(seed, stream, (first + i) / 4, hn::Iota(d, vector * kLanes)...)) {
-      hn::StoreInterleaved4(w[0], w[1], w[2], w[3], d, words + i);
+         RandomWords<kRounds>(seed, stream, first + i / 4, hn::Iota(d, vector * kLanes)...)) {
+      hn::StoreInterleaved4(convert(w[0]), convert(w[1]), convert(w[2]), convert(w[3]), d, words + i);
       i += 4 * kLanes;
     }
   };
   while (i + 16 * kLanes <= count) fill(0U, 1U, 2U, 3U);
   while (i < count) fill(0U);
 }
+
+// Which of up to kCapacity consecutive elements are dropped.
+template <class T, size_t kCapacity>
+class DropoutMask {
+ public:
+  DropoutMask(const Dropping<Lanes<T>>& dropping, uint64_t seed, uint64_t stream, size_t first,
+              size_t count)
+      : skipped_(first % kElementsPerCounter) {
+    FillWords<kDropoutRounds>(
+        seed, stream, first / kElementsPerCounter, DivideRoundingUp(skipped_ + count, 2),
+        pairs_.data(), [dropping](auto word) SILUET_LAMBDA {
+          const hn::ScalableTag<uint32_t> d;
+          const hn::ScalableTag<uint16_t> halves;
+          const auto [even, odd] = dropping.AreDropped(word);
+          return hn::BitCast(d, OddEven(hn::BitCast(halves, hn::VecFromMask(d, odd)),
+                                        hn::BitCast(halves, hn::VecFromMask(d, even))));
+        });
+  }
+
+  // A vector's worth, from element i of them.
+  SILUET_INLINE auto At(size_t i) const {
+    const hn::ScalableTag<T> d;
+    const hn::RebindToSigned<decltype(d)> wide;
+    const auto* flags = reinterpret_cast<const int16_t*>(pairs_.data()) + skipped_ + i;
+    const auto narrow = hn::LoadU(hn::Rebind<int16_t, decltype(d)>(), flags);
+    return hn::MaskFromVec(hn::BitCast(d, hn::PromoteTo(wide, narrow)));
+  }
+
+ private:
+  // Sixteen set bits for each dropped element. FillWords may write four vectors more than needed.
+  alignas(64) std::array<uint32_t, kCapacity / 2 + HWY_MAX_BYTES> pairs_;
+  size_t skipped_;
+};
 
 template <class T, class Visit>
 void ForEachRun(const Executor* executor, size_t count, const Visit& visit) {
@@ -26,18 +61,6 @@ void ForEachRun(const Executor* executor, size_t count, const Visit& visit) {
       visit(Tile::Run(begin, std::min(kTileElements<T>, end - begin)));
     }
   });
-}
-
-template <class T>
-SILUET_INLINE auto IsBelow(const uint32_t* words, uint32_t threshold) {
-  const hn::ScalableTag<T> d;
-  const hn::RebindToUnsigned<decltype(d)> du;
-  const auto narrow = hn::LoadU(hn::Rebind<uint32_t, decltype(d)>(), words);
-  if constexpr (std::is_same_v<T, float>) {
-    return hn::RebindMask(d, Lt(narrow, hn::Set(du, threshold)));
-  } else {
-    return hn::RebindMask(d, Lt(hn::PromoteTo(du, narrow), hn::Set(du, threshold)));
-  }
 }
 
 template <class T>
@@ -63,15 +86,18 @@ void RunDropout(const siluet_dropout& dropout, Direction direction, GradientInpu
       y = buffer.data();
     }
 
-    alignas(64) std::array<uint32_t, kTileElements<T>> words;
-    FillWords(seed, dropout.stream, tile.offset, tile.Size(), words.data());
+    const DropoutMask<T, kTileElements<T>> mask(shared_dropping, seed, dropout.stream, tile.offset, tile.Size());
     T* result = stage.Open(out, tile, buffer.data());
     const auto dropping = shared_dropping;  // a copy that no store can alias
-    ForEachSpot<T>(0, tile.Size(), [&](Spot<T> spot) SILUET_LAMBDA {
-      const auto dropped = IsBelow<T>(&words[spot.index], dropping.Threshold());
-      const auto v = spot.Load(y);
-      spot.Store(forward ? dropping.Output(dropped, v) : dropping.Gradient(dropped, v), result);
-    });
+    if (forward) {
+      ForEachSpot<T>(0, tile.Size(), [&](Spot<T> spot) SILUET_LAMBDA {
+        spot.Store(dropping.Output(mask.At(spot.index), spot.Load(y)), result);
+      });
+    } else {
+      ForEachSpot<T>(0, tile.Size(), [&](Spot<T> spot) SILUET_LAMBDA {
+        spot.Store(dropping.Gradient(mask.At(spot.index), spot.Load(y)), result);
+      });
+    }
     stage.Close(out, tile, result);
   });
 }

@@ -83,8 +83,11 @@ class Stage {
 
   // The next tile of each array, for an activation to fetch while it computes.
   Upcoming Next(const Tile& tile, const void* a, const void* b, const void* c) const {
-    const size_t bytes = tile.next * ElementSize(dtype_);
-    return {Address(a, bytes), Address(b, bytes), Address(c, bytes)};
+    return {AddressOf(a, tile.next), AddressOf(b, tile.next), AddressOf(c, tile.next)};
+  }
+
+  uintptr_t AddressOf(const void* array, size_t index) const {
+    return Address(array, index * ElementSize(dtype_));
   }
 
   // Where to compute a tile of `array`, before Close.

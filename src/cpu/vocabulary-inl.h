@@ -98,11 +98,17 @@ SILUET_INLINE U SplatWord(uint32_t word) {
 }
 
 template <class U>
+SILUET_INLINE U SwapHalves(U word) {
+  const hn::Repartition<uint16_t, hn::DFromV<U>> d;
+  return hn::BitCast(hn::DFromV<U>(), hn::Reverse2(d, hn::BitCast(d, word)));
+}
+
+template <class U>
 SILUET_INLINE Pair<U> WideProduct(U a, U b) {
   const hn::DFromV<U> d;
   const U even = hn::BitCast(d, MulEven(a, b));
   const U odd = hn::BitCast(d, MulOdd(a, b));
-  return {InterleaveOdd(d, even, odd), InterleaveEven(d, even, odd)};
+  return {OddEven(odd, DupOdd(even)), OddEven(DupEven(odd), even)};
 }
 
 // a · b - product, where product is a · b rounded.

@@ -25,18 +25,15 @@ struct MaskedDropout {
 
   SILUET_INLINE Values Apply(Direction direction, size_t offset, Values values) const {
     const uint64_t key = seed + (seed_offset != nullptr ? *seed_offset : 0);
-    SILUET_UNROLL
-    for (unsigned quad = 0; quad < P::kLanes / 4; ++quad) {
-      const auto words = RandomWords(key, stream, offset / 4, quad)[0];
-      SILUET_UNROLL
-      for (unsigned i = 0; i < 4; ++i) {
-        const bool dropped = words[i] < dropping.Threshold();
-        auto& v = values[4 * quad + i];
-        v = direction == Direction::kForward ? dropping.Output(dropped, v)
-                                             : dropping.Gradient(dropped, v);
-      }
+    auto words = RandomWords<kDropoutRounds>(key, stream, offset / kElementsPerCounter, 0U)[0];
+    if (P::kLanes < kElementsPerCounter && offset % kElementsPerCounter != 0) {
+      words = {words[2], words[3]};
     }
-    return values;
+    return P::Each([&](unsigned i) {
+      const bool dropped = dropping.AreDropped(words[i / 2])[i % 2];
+      return direction == Direction::kForward ? dropping.Output(dropped, values[i])
+                                              : dropping.Gradient(dropped, values[i]);
+    });
   }
 
   Dropping<typename P::V> dropping;

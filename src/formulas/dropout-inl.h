@@ -1,5 +1,9 @@
 namespace siluet::SILUET_TARGET {
 
+// With this many rounds, Philox's authors found that it passes the BigCrush tests.
+inline constexpr int kDropoutRounds = 7;
+inline constexpr size_t kElementsPerCounter = 8;
+
 // A kept y becomes scale · y + shift, and a dropped one a constant. NaN stays NaN.
 template <class V>
 class Dropping {
@@ -18,8 +22,13 @@ class Dropping {
     dropped_ = static_cast<T>(scale * keep * dropped);
   }
 
-  // An element is dropped if its random word is below this.
-  SILUET_INLINE uint32_t Threshold() const { return threshold_; }
+  // Whether each of a random word's two elements is dropped. Each is decided by its own half, and
+  // borrows the other only to settle a tie, so the probability keeps all 32 bits.
+  template <class U>
+  SILUET_INLINE auto AreDropped(U word) const {
+    const U threshold = SplatWord<U>(threshold_);
+    return std::array{Lt(SwapHalves(word), threshold), Lt(word, threshold)};
+  }
 
   SILUET_INLINE V Output(auto is_dropped, V y) const {
     const V kept = MulAdd(y, Splat<V>(scale_), Splat<V>(shift_));

@@ -3,15 +3,15 @@ namespace siluet::SILUET_TARGET {
 template <class U>
 using Words = std::array<U, 4>;
 
-// Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011): four random words for each counter. A round
+// Philox4x32 (Salmon, Moraes, Dror and Shaw, 2011): four random words for each counter. A round
 // waits on the last, so several counters go through them together.
-template <class U, size_t kCount>
+template <int kRounds, class U, size_t kCount>
 SILUET_INLINE std::array<Words<U>, kCount> Philox(std::array<Words<U>, kCount> counters,
                                                   uint64_t key) {
   auto key_low = static_cast<uint32_t>(key);
   auto key_high = static_cast<uint32_t>(key >> 32);
   SILUET_UNROLL
-  for (int round = 0; round < 10; ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     SILUET_UNROLL
     for (size_t i = 0; i < kCount; ++i) {
       Words<U>& counter = counters[i];
@@ -33,11 +33,11 @@ SILUET_INLINE Words<U> Counter(uint64_t stream, uint64_t first, U lane) {
           SplatWord<U>(static_cast<uint32_t>(stream)), SplatWord<U>(stream >> 32)};
 }
 
-// For each lane, the words of elements 4 (first + lane) to 4 (first + lane) + 3 of a stream.
-template <class U, class... More>
+// For each lane, the words of counter first + lane in a stream.
+template <int kRounds, class U, class... More>
 SILUET_INLINE auto RandomWords(uint64_t seed, uint64_t stream, uint64_t first, U lane,
                                More... more) {
-  return Philox<U, 1 + sizeof...(More)>(
+  return Philox<kRounds, U, 1 + sizeof...(More)>(
       {Counter(stream, first, lane), Counter(stream, first, more)...}, seed);
 }
 

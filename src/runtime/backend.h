@@ -34,6 +34,11 @@ class Backend {
   virtual void BatchStatistics(const siluet_norm&, const void* x, const Executor*) const = 0;
   virtual void UpdateRunning(const siluet_norm&, size_t count, const Executor*) const = 0;
   virtual void BatchApply(const siluet_norm&, const void* x, void* out, const Executor*) const = 0;
+  virtual void BatchForward(const siluet_norm& norm, const void* x, void* out,
+                            const Executor* executor) const {
+    BatchStatistics(norm, x, executor);
+    BatchApply(norm, x, out, executor);
+  }
   virtual void BatchParameterGradients(const siluet_norm&, GradientInputs, ParameterGradients,
                                        const Executor*) const = 0;
   virtual void BatchInputGradient(const siluet_norm&, GradientInputs, ParameterGradients,
