@@ -25,7 +25,6 @@ class Format(Precision):
     log1p_degree: int
     normal_degrees: tuple[int, int]  # of the numerator and the denominator
     normal_end: mpf
-    small_tanh_terms: int = 0
     tanh_degrees: tuple[int, int] = (0, 0)
     # Of 32 pieces, which only float lanes can look up.
     tail_degree: int = 0
@@ -43,7 +42,6 @@ FLOAT = Format(
     log1p_degree=10,
     normal_degrees=(3, 4),
     normal_end=mpf("14.875"),
-    small_tanh_terms=2,
     tail_degree=6,
     tanh_degree=4,
 )
@@ -58,7 +56,6 @@ DOUBLE = Format(
     log1p_degree=21,
     normal_degrees=(9, 10),
     normal_end=mpf(39),
-    small_tanh_terms=6,
 )
 # Float lanes that need be right to only a hundredth of these types' last place.
 FLOAT16 = replace(
@@ -150,14 +147,13 @@ def fit_rough_tanh(form: Format) -> tuple[Fit, Fit]:
     return fit_rational(form, tanh_ratio, lambda s: 1 / tanh_ratio(s), span, form.tanh_degrees)
 
 
-def fit_small_tanh(form: Format) -> Fit:
+def fit_small_coth(form: Format) -> Fit:
     return fit(
         form,
-        lambda square: (tanh_ratio(square) - 1) / square,
-        lambda square: square / tanh_ratio(square),
+        lambda square: (1 / tanh_ratio(square) - 1) / square,
+        lambda square: square * tanh_ratio(square),
         (mpf(0), (mpf("0.501") * mp.ln2 / 2) ** 2),
-        form.small_tanh_terms,
-        minimax=True,
+        form.coth_terms - 1,
     )
 
 
@@ -396,7 +392,7 @@ def header() -> Iterator[str]:
             every,
         ),
         ("kExpm1", "e^r - 1 = r + r² P(r) for |r| ≤ ln(2) / 2", fit_expm1, every),
-        ("kSmallTanh", "tanh r = r + r³ P(r²) for |r| ≤ ln(2) / 4", fit_small_tanh, FULL),
+        ("kSmallCoth", "r coth r = 1 + r² P(r²) for |r| ≤ ln(2) / 4", fit_small_coth, FULL),
         ("kLog1p", "ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1", fit_log1p, every),
     ):
         yield family(name, "class T", meaning)

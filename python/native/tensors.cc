@@ -41,6 +41,10 @@ bool IsDense(const Tensor& images, const Order& order) {
 
 void* DataOf(const Tensor& tensor) { return static_cast<char*>(tensor.data) + tensor.byte_offset; }
 
+int64_t CountOf(const Tensor& tensor) {
+  return std::accumulate(tensor.shape, tensor.shape + tensor.ndim, int64_t{1}, std::multiplies());
+}
+
 bool AreAlike(const Tensor& a, const Tensor& b) {
   return a.dtype == b.dtype && std::equal(a.shape, a.shape + a.ndim, b.shape, b.shape + b.ndim) &&
          std::equal(a.strides, a.strides + a.ndim, b.strides);
@@ -54,9 +58,9 @@ siluet_dtype DtypeOf(const Tensor& tensor) {
   return static_cast<siluet_dtype>(std::ranges::find(kTypes, tensor.dtype) - kTypes.begin());
 }
 
-class Inference {
+class UsualCalls {
  public:
-  Inference(nb::handle tensor_type, nb::handle parameter_type, nb::handle empty_like,
+  UsualCalls(nb::handle tensor_type, nb::handle parameter_type, nb::handle empty_like,
             const Executor& executor)
       : types_{tensor_type, parameter_type},
         empty_like_(nb::borrow(empty_like)),
@@ -72,8 +76,7 @@ class Inference {
   nb::object Activate(unsigned activation, nb::handle parameter, nb::handle x) const {
     const auto input = Describe(x);
     if (!input || !PyFloat_CheckExact(parameter.ptr())) return nb::none();
-    const auto count =
-        std::accumulate(input->shape, input->shape + input->ndim, int64_t{1}, std::multiplies());
+    const int64_t count = CountOf(*input);
     if (count > kMostElements) return nb::none();
 
     nb::object out = empty_like_(x);
@@ -100,9 +103,8 @@ class Inference {
 
     std::array<void*, 4> arrays{};
     for (size_t i = 0; i < arrays.size(); ++i) {
-      const auto array = DescribeFloats(weight_bias_mean_variance[i], 1);
-      if (!array || array->shape[0] != images->shape[1] || array->strides[0] != 1) return false;
-      arrays[i] = DataOf(*array);
+      arrays[i] = FloatVector(weight_bias_mean_variance[i], images->shape[1]);
+      if (arrays[i] == nullptr) return false;
     }
     siluet_norm norm{};
     norm.activation = static_cast<siluet_activation>(activation);
@@ -117,6 +119,18 @@ class Inference {
     const nb::gil_scoped_release release;
     return siluet_batch_norm_apply(&norm, DataOf(*images), DataOf(*result), &executor_) ==
            SILUET_OK;
+  }
+
+  // Whether x is float32 and not empty, and the arrays are dense float32 vectors along its axis.
+  // An axis of -1 is the last.
+  [[nodiscard]] bool AreFloats(nb::handle x, int axis, const nb::tuple& arrays) const {
+    const auto data = Describe(x);
+    if (!data || DtypeOf(*data) != SILUET_FLOAT32 || data->ndim < 2 || CountOf(*data) == 0) return false;
+    const int64_t length = data->shape[axis < 0 ? data->ndim - 1 : axis];
+    for (const nb::handle array : arrays) {
+      if (FloatVector(array, length) == nullptr) return false;
+    }
+    return true;
   }
 
  private:
@@ -140,6 +154,12 @@ class Inference {
                : std::nullopt;
   }
 
+  // Its data, or null if it is anything else.
+  void* FloatVector(nb::handle object, int64_t length) const {
+    const auto vector = DescribeFloats(object, 1);
+    return vector && vector->shape[0] == length && vector->strides[0] == 1 ? DataOf(*vector) : nullptr;
+  }
+
   std::array<nb::handle, 2> types_;
   nb::object empty_like_;
   nb::str is_neg_{"is_neg"};
@@ -150,10 +170,11 @@ class Inference {
 }  // namespace
 
 void AddTensorKernels(nb::module_& module) {
-  nb::class_<Inference>(module, "Inference")
+  nb::class_<UsualCalls>(module, "UsualCalls")
       .def(nb::init<nb::handle, nb::handle, nb::handle, const Executor&>())
-      .def("activate", &Inference::Activate, nb::arg(), nb::arg().none(), nb::arg())
-      .def("batch_norm", &Inference::BatchNorm);
+      .def("activate", &UsualCalls::Activate, nb::arg(), nb::arg().none(), nb::arg())
+      .def("are_floats", &UsualCalls::AreFloats, nb::arg().none(), nb::arg(), nb::arg())
+      .def("batch_norm", &UsualCalls::BatchNorm);
 }
 
 }  // namespace siluet::python

@@ -4,8 +4,8 @@
 
 namespace siluet::python {
 
-// Adds the calls that check PyTorch's tensors for themselves. They serve inference on one image,
-// where Python runs from cold caches and its own checks would cost all that fusing gains.
+// Adds the calls that check PyTorch's tensors for themselves. They serve small layers, between
+// which Python runs from cold caches and its own checks would cost much of what fusing gains.
 void AddTensorKernels(nanobind::module_& module);
 
 }  // namespace siluet::python

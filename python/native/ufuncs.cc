@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <deque>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -152,6 +153,22 @@ int Promote(PyObject* self, PyArray_DTypeMeta* const* types, PyArray_DTypeMeta* 
   return 0;
 }
 
+// NumPy lists only loops of its older kind in a ufunc's `types`, from which Polars and others choose
+// their output's type. So ours are entered there by hand, narrowest first as NumPy's own are.
+void ListTypes(PyUFuncObject* ufunc, int arrays) {
+  constexpr std::array<char, 3> kListed{NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
+  static std::deque<std::vector<char>> tables;
+  std::vector<char>& table = tables.emplace_back();
+  for (const char type : kListed) {
+    for (int i = 0; i < ufunc->nargs; ++i) {
+      const bool is_parameter = i >= arrays && i < ufunc->nin;
+      table.push_back(is_parameter ? kListed.back() : type);
+    }
+  }
+  ufunc->types = table.data();
+  ufunc->ntypes = kListed.size();
+}
+
 void AddUfunc(nb::module_& module, const char* name, int arrays, bool tuned,
               PyArrayMethod_StridedLoop* loop, PyArrayMethod_PromoterFunction* promoter) {
   const int inputs = tuned ? arrays + 1 : arrays;
@@ -163,6 +180,8 @@ void AddUfunc(nb::module_& module, const char* name, int arrays, bool tuned,
   for (PyArray_DTypeMeta* type : numpy_types) {
     if (type != nullptr) Check(ufuncs.back().AddLoop(type));
   }
+
+  ListTypes(reinterpret_cast<PyUFuncObject*>(ufunc.ptr()), arrays);
 
   const nb::object any_types = nb::make_tuple(nb::none()) * nb::int_(inputs + 1);
   const nb::capsule capsule(reinterpret_cast<void*>(promoter), "numpy._ufunc_promoter");

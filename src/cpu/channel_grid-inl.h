@@ -45,6 +45,7 @@ class ChannelGrid {
   }
 
   size_t Chunks() const { return chunks_; }
+  size_t BlockElements() const { return block_channels_ * positions_; }
   size_t FirstOfChannel(size_t channel) const {
     return channels_last_ ? channel : channel * spatial_;
   }

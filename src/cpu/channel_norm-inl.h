@@ -26,7 +26,8 @@ class ChannelNorm {
         channels_(norm.channels),
         group_size_(norm.groups == 0 ? 1 : norm.channels / norm.groups),
         group_values_(group_size_ * norm.batch * norm.spatial),
-        streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes) {}
+        streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes),
+        is_cached_(grid_.Chunks() == 1 && grid_.BlockElements() <= kCachedElements) {}
 
   void Statistics(const void* x) const {
     const SumArrays sums = Reduce(Centring(x), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
@@ -106,6 +107,9 @@ class ChannelNorm {
   }
 
  private:
+  // Of each of three arrays, in a core's own cache.
+  static constexpr size_t kCachedElements = (size_t{128} << 10) / sizeof(T);
+
   struct Buffers {
     Buffer<T> x;
     Buffer<T> grad;
@@ -146,7 +150,8 @@ class ChannelNorm {
   void AddMoments(const Cell& cell, const Lines& lines, const void* x, SumArrays sums) const {
     Buffer<T> buffer;
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-      Pass::AddMoments(tile, stage_.Read(x, tile, buffer.data()), lines.mean.data(), sums);
+      const auto add = is_cached_ ? Pass::template AddMoments<false> : Pass::template AddMoments<true>;
+      add(tile, stage_.Read(x, tile, buffer.data()), lines.mean.data(), sums);
     });
   }
 
@@ -189,7 +194,8 @@ class ChannelNorm {
                                              stream ? inputs.x : grad_x);
       T* dx = stage_.Open(grad_x, tile, buffers.z.data());
       T* staged = stream ? buffers.z.data() : dx;
-      Pass::Differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(), lines.Feedbacks(), staged);
+      const auto differentiate = is_cached_ ? Pass::template Differentiate<false> : Pass::template Differentiate<true>;
+      differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(), lines.Feedbacks(), staged);
       StreamOut(staged, dx, tile.Size());
       stage_.Close(grad_x, tile, dx);
     });
@@ -244,6 +250,7 @@ class ChannelNorm {
   size_t group_size_;
   size_t group_values_;
   bool streams_;
+  bool is_cached_;  // whether an activation has just read or fetched what a pass reads
 };
 
 template <class T, class Use>

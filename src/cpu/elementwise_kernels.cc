@@ -1,5 +1,7 @@
 // The elementwise loops. Highway includes this file again for each target.
 
+#include <numeric>
+
 #include "cpu/highway_targets.h"
 #include "cpu/prefetch.h"
 #include "cpu/targets.h"
@@ -17,11 +19,17 @@ HWY_BEFORE_NAMESPACE();
 #include "formulas/all-inl.h"
 #include "cpu/storage-inl.h"
 #include "cpu/loop-inl.h"
+#include "cpu/tabulated-inl.h"
 // clang-format on
 
 namespace siluet::SILUET_TARGET {
 
 cpu::Kernel FindKernel(siluet_activation activation, siluet_dtype dtype, Direction direction) {
+  // Without AVX-512's pieces, GELU is the one formula that a table beats by much.
+  if (activation == SILUET_GELU && direction == Direction::kForward && !kLikeAvx512) {
+    if (dtype == SILUET_FLOAT16) return Tabulated<kByDirection<Gelu, hwy::float16_t, false>[0]>;
+    if (dtype == SILUET_BFLOAT16) return Tabulated<kByDirection<Gelu, hwy::bfloat16_t, false>[0]>;
+  }
   return FindLoop<false>(activation, dtype, direction);
 }
 

@@ -148,12 +148,14 @@ SILUET_INLINE void ForEachLine(const Tile& tile, const Visit& visit) {
   }
 }
 
-// The passes that all the normalizations share. Each takes its coefficients by line.
+// The passes that all the normalizations share. Each takes its coefficients by line. Those that may
+// be the first to read a tile can prefetch the next, which only slows them where it is in cache.
 template <class T, Axis kAxis>
 struct Passes {
   using V = Lanes<T>;
 
   // In double throughout, so that it matters little how far the centre is from the mean.
+  template <bool kPrefetches = false>
   static void AddMoments(const Tile& tile, const T* x, const T* centres, SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
       const auto centre = AsDoubles(line.Coefficient(centres));
@@ -161,7 +163,7 @@ struct Passes {
       std::array<RunningSum<Lanes<double>>, kParts> plain{};
       std::array<RunningSum<Lanes<double>>, kParts> weighted{};
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
-        spot.Prefetch(x);
+        if constexpr (kPrefetches) spot.Prefetch(x);
         for (size_t part = 0; part < kParts; ++part) {
           const auto centred = Sub(spot.LoadPart(x, part, centre[part]), centre[part]);
           plain[part].TakeProduct(centred, Splat<Lanes<double>>(1));  // the adders are busier
@@ -206,6 +208,7 @@ struct Passes {
     });
   }
 
+  template <bool kPrefetches = false>
   static void Differentiate(const Tile& tile, const T* dz, const T* x, const T* means,
                             const T* scales, Feedback<const T*> feedbacks, T* grad_x) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
@@ -214,8 +217,10 @@ struct Passes {
       const Feedback<V> feedback{line.Coefficient(feedbacks.slope),
                                  line.Coefficient(feedbacks.offset)};
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
-        spot.Prefetch(dz);
-        spot.Prefetch(x);
+        if constexpr (kPrefetches) {
+          spot.Prefetch(dz);
+          spot.Prefetch(x);
+        }
         spot.Store(InputGradient(spot.Load(dz), spot.Load(x), mean, scale, feedback), grad_x);
       });
     });

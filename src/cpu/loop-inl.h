@@ -4,12 +4,18 @@ namespace siluet::SILUET_TARGET {
 
 enum class Task : uint8_t { kForward, kBackward, kValueAndSlope };
 
+// With sixteen registers, four vectors of these values spill more than they gain. By measurement.
+template <class Formula>
+inline constexpr bool kIsQuickerInThrees = false;
+template <class V>
+inline constexpr bool kIsQuickerInThrees<Tanh<V>> = true;
+template <class V>
+inline constexpr bool kIsQuickerInThrees<GeluTanh<V>> = true;
+template <class V>
+inline constexpr bool kIsQuickerInThrees<Silu<V>> = true;
+
 template <template <class> class FormulaFor, class Stored, Task kTask, bool kGated>
 class Loop {
-  using V = typename Storage<Stored>::V;
-  using Parts = typename Storage<Stored>::Parts;
-  using Formula = FormulaFor<V>;
-
   static constexpr bool kBackward = kTask == Task::kBackward;
   static constexpr bool kNeedsValue = !kBackward || kGated;
   static constexpr bool kNeedsSlope = kTask != Task::kForward;
@@ -20,22 +26,30 @@ class Loop {
                          std::conditional_t<hwy::IsSame<Stored, hwy::float16_t>() || kNeedsSlope,
                                             ForFloat16, ForBfloat16>>;
 
+  using Floats = typename Codec<Stored>::V;
+  static constexpr bool kSelects = std::is_base_of_v<Selecting<Floats>, FormulaFor<Floats>> && !kGated;
+
   // Only products of short numbers meet ties often enough for their direction to matter.
   static constexpr Rounding kRounding =
-      std::is_base_of_v<Selecting<V>, Formula> && !kGated     ? Rounding::kNeedless
-      : std::is_base_of_v<ExponentFree<V>, Formula> || kGated ? Rounding::kTiesToEven
+      kSelects ? Rounding::kNeedless
+      : std::is_base_of_v<ExponentFree<Floats>, FormulaFor<Floats>> || kGated ? Rounding::kTiesToEven
                                                               : Rounding::kAnyTies;
-  using Memory = Storage<Stored, kRounding>;
+  // Converting float16 would take longer than such a formula itself.
+  static constexpr bool kOnBits = kSelects && !kNeedsSlope && hwy::IsSame<Stored, hwy::float16_t>();
+  using Memory = Storage<Stored, kRounding, Codec<std::conditional_t<kOnBits, Float16Bits, Stored>>>;
+  using V = typename Memory::V;
+  using Parts = typename Memory::Parts;
+  using Formula = FormulaFor<V>;
 
   static constexpr size_t kOutputs = kNeedsValue && kNeedsSlope ? 2 : 1;
   using Results = std::array<Parts, kOutputs>;
 
-  // Vectors that share one test of their range. More take longer to compile, and gain little on
-  // the portable target, or in a gated unit that is bound by memory or short of registers.
-  static constexpr size_t kVectors = kGated ? (HWY_MAX_BYTES == 64 && sizeof(Stored) == 2 ? 4 : 2)
-                                     : HWY_MAX_BYTES == 64 ? 6
-                                     : HWY_NATIVE_FMA      ? 4
-                                                           : 2;
+  // Vectors that share one test of their range: as many as the registers hold at once.
+  static constexpr size_t kVectors = [] {
+    if (HWY_MAX_BYTES == 64) return !kGated ? 6 : sizeof(Stored) == 2 ? 4 : 2;
+    if (!HWY_NATIVE_FMA) return 2;
+    return sizeof(Stored) == 4 && (kGated || (kIsQuickerInThrees<Formula> && !kNeedsSlope)) ? 3 : 4;
+  }();
   static constexpr size_t kUnroll = kVectors / Memory::kParts;
   static constexpr size_t kStep = Memory::kElements;
   static constexpr size_t kBlock = kUnroll * kStep;
@@ -53,10 +67,7 @@ class Loop {
     size_t stop = begin + (align ? head : 0);
     while (begin < end) {
       loop.RunWhole(begin, stop);
-      begin = loop.template RunOrdinary<kUnroll>(stop, end, stream);
-      if constexpr (kVectors > 4) {
-        if (end - begin < kBlock) begin = loop.template RunOrdinary<1>(begin, end, false);
-      }
+      begin = loop.RunOrdinary(stop, end, stream);
       // Where one extreme block follows another, more are likely.
       stop = HWY_MIN(begin + (begin == stop ? kExtremeRun : kBlock), end);
     }
@@ -81,11 +92,13 @@ class Loop {
     return (0 - reinterpret_cast<uintptr_t>(pointer) / sizeof(Stored)) % kStep;
   }
 
+  SILUET_INLINE bool IsClamped() const { return kGated && clamps_.Any(); }
+
   // The formula's value, slope or both, for `count` elements at index i.
-  SILUET_INLINE Results Evaluate(auto range, size_t i, size_t count = kStep) const {
+  SILUET_INLINE Results Evaluate(auto range, bool clamped, size_t i, size_t count = kStep) const {
     Parts x = Memory::Load(x_ + i, count);
-    if (kGated && clamps_.Any()) {
-      for (V& part : x) part = clamps_.Gate(part);
+    if constexpr (kGated) {
+      for (V& part : x) part = clamped ? clamps_.Gate(part) : part;
     }
     Results results;
     SILUET_UNROLL
@@ -97,15 +110,15 @@ class Loop {
   }
 
   // The outputs, from those and the other inputs.
-  SILUET_INLINE Results Combine(Results results, size_t i, size_t count = kStep) const {
+  SILUET_INLINE Results Combine(Results results, bool clamped, size_t i, size_t count = kStep) const {
     const Parts slope = results.front();
     const Parts value = results.back();
     const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : value;
     const Parts up = kGated ? Memory::Load(up_ + i, count) : value;
-    const bool clamped = kGated && clamps_.Any();
     SILUET_UNROLL
     for (size_t p = 0; p < up.size(); ++p) {
-      const V factor = clamped ? clamps_.Up(up[p]) : up[p];
+      V factor = up[p];
+      if constexpr (kGated) factor = clamped ? clamps_.Up(factor) : factor;
       if constexpr (kGated && kBackward) {
         auto gradients = DifferentiateGated(grad[p], value[p], slope[p], factor);
         if (clamped) gradients = clamps_.Pass(gradients, Memory::Load(x_ + i, count)[p], up[p]);
@@ -122,15 +135,29 @@ class Loop {
   }
 
   // Runs up to the first block that is short or has an extreme element, and returns its index.
-  template <size_t kSteps>
   SILUET_INLINE size_t RunOrdinary(size_t i, size_t end, bool stream) const {
+    // A branch inside a block would keep its vectors from being interleaved.
+    if constexpr (kGated) {
+      if (IsClamped()) return RunBlocks<2 / Memory::kParts, true>(i, end, stream);
+    }
+    i = RunBlocks<kUnroll, false>(i, end, stream);
+    // Tiles and rows are seldom a whole number of such blocks.
+    if constexpr (kUnroll % 3 == 0) {
+      if (end - i < kBlock) return RunBlocks<1, false>(i, end, false);
+    }
+    return i;
+  }
+
+  template <size_t kSteps, bool kClamped>
+  SILUET_INLINE size_t RunBlocks(size_t i, size_t end, bool stream) const {
     for (; i + kSteps * kStep <= end; i += kSteps * kStep) {
       if (HWY_UNLIKELY(!reach_.template Admits<kSteps>(x_ + i))) break;
-      if (kSteps == kUnroll && upcoming_[0] != 0) FetchUpcoming(i);
+      if (upcoming_[0] != 0) FetchUpcoming(i, kSteps * kStep);
       std::array<Results, kSteps> results;
       SILUET_UNROLL
       for (size_t u = 0; u < kSteps; ++u) {
-        results[u] = Combine(Evaluate(Ordinary<Aim>{}, i + u * kStep), i + u * kStep);
+        const size_t at = i + u * kStep;
+        results[u] = Combine(Evaluate(Ordinary<Aim>{}, kClamped, at), kClamped, at);
       }
 
       if (stream) {
@@ -143,16 +170,17 @@ class Loop {
   }
 
   SILUET_INLINE void RunWhole(size_t begin, size_t end) const {
+    const bool clamped = IsClamped();
     if constexpr (kGated || kBackward) {
       // In two passes: multiplying a subnormal makes some CPUs repeat all the work around it.
       std::array<Results, kExtremeRun / kStep> results;
       Results* next = results.data();
-      for (size_t i = begin; i < end; i += kStep) *next++ = Evaluate(Whole<Aim>{}, i, end - i);
+      for (size_t i = begin; i < end; i += kStep) *next++ = Evaluate(Whole<Aim>{}, clamped, i, end - i);
       next = results.data();
-      for (size_t i = begin; i < end; i += kStep) Store(Combine(*next++, i, end - i), i, end - i);
+      for (size_t i = begin; i < end; i += kStep) Store(Combine(*next++, clamped, i, end - i), i, end - i);
     } else {
       for (size_t i = begin; i < end; i += kStep)
-        Store(Evaluate(Whole<Aim>{}, i, end - i), i, end - i);
+        Store(Evaluate(Whole<Aim>{}, clamped, i, end - i), i, end - i);
     }
   }
 
@@ -160,8 +188,8 @@ class Loop {
     for (size_t o = 0; o < kOutputs; ++o) Memory::Store(results[o], out_[o] + i, count);
   }
 
-  SILUET_INLINE void FetchUpcoming(size_t i) const {
-    for (size_t byte = 0; byte < kBlock * sizeof(Stored); byte += 64) {
+  SILUET_INLINE void FetchUpcoming(size_t i, size_t count) const {
+    for (size_t byte = 0; byte < count * sizeof(Stored); byte += 64) {
       for (const uintptr_t start : upcoming_) {
         Prefetch(start + i * sizeof(Stored) + byte);
       }

@@ -106,29 +106,29 @@ struct Codec<hwy::bfloat16_t> : SixteenBitCodec {
   }
 };
 
-template <class Stored, Rounding kRounding = Rounding::kTiesToEven>
+template <class Stored, Rounding kRounding = Rounding::kTiesToEven, class Coder = Codec<Stored>>
 class Storage {
-  using Element = typename Codec<Stored>::Element;
+  using Element = typename Coder::Element;
   using D = hn::ScalableTag<Element>;
 
  public:
-  using V = typename Codec<Stored>::V;
-  using Parts = typename Codec<Stored>::Parts;
+  using V = typename Coder::V;
+  using Parts = typename Coder::Parts;
   static constexpr size_t kParts = std::tuple_size_v<Parts>;
   static constexpr size_t kElements = hn::MaxLanes(D());
 
   // Load and Store touch only the first `count` elements.
   static SILUET_INLINE Parts Load(const Stored* from, size_t count = kElements) {
     const auto* elements = reinterpret_cast<const Element*>(from);
-    if constexpr (hwy::IsSame<Stored, hwy::float16_t>()) {
-      if (count >= kElements) return Codec<Stored>::Widen(elements);
+    if constexpr (std::is_same_v<Coder, Codec<hwy::float16_t>>) {
+      if (count >= kElements) return Coder::Widen(elements);
     }
-    return Codec<Stored>::Widen(count >= kElements ? hn::LoadU(D(), elements)
+    return Coder::Widen(count >= kElements ? hn::LoadU(D(), elements)
                                                    : hn::LoadN(D(), elements, count));
   }
 
   static SILUET_INLINE void Store(const Parts& parts, Stored* to, size_t count = kElements) {
-    const auto packed = Codec<Stored>::template Pack<kRounding>(parts);
+    const auto packed = Coder::template Pack<kRounding>(parts);
     if (count >= kElements) {
       hn::StoreU(packed, D(), reinterpret_cast<Element*>(to));
     } else {
@@ -138,7 +138,7 @@ class Storage {
 
   // Past the caches, to an address aligned to the vector.
   static SILUET_INLINE void Stream(const Parts& parts, Stored* to) {
-    hn::Stream(Codec<Stored>::template Pack<kRounding>(parts), D(), reinterpret_cast<Element*>(to));
+    hn::Stream(Coder::template Pack<kRounding>(parts), D(), reinterpret_cast<Element*>(to));
   }
 };
 

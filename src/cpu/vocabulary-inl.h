@@ -17,9 +17,22 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class V>
 using Lane = hn::TFromV<V>;
 
+// Lanes of float16 that are not converted. Beside a constant that is not negative, they compare as
+// these integers do, and so they serve for Min and Max.
+using Float16Bits = int16_t;
+
 template <class V>
 SILUET_INLINE V Splat(double value) {
-  return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
+  if constexpr (std::is_same_v<Lane<V>, Float16Bits>) {
+    return hn::Set(hn::DFromV<V>(), hwy::BitCastScalar<Float16Bits>(hwy::F16FromF64(value)));
+  } else {
+    return hn::Set(hn::DFromV<V>(), static_cast<Lane<V>>(value));
+  }
+}
+
+SILUET_INLINE auto IsNaN(hn::Vec<hn::ScalableTag<Float16Bits>> bits) {
+  const hn::ScalableTag<Float16Bits> d;
+  return Gt(And(bits, hn::Set(d, 0x7FFF)), hn::Set(d, 0x7C00));
 }
 
 template <class V>

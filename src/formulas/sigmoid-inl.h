@@ -53,7 +53,7 @@ class Tanh {
       return Div(Mul(near, Polynomial<kRoughTanhTop<A>>(square)),
                  Polynomial<kRoughTanhBottom<A>>(square));
     } else {
-      return ByAddition(Confine(range, x, -Reach(), Reach()));
+      return ByReduction(Confine(range, x, -Reach(), Reach()));
     }
   }
   // 4 σ'(2x): 1 - tanh² x would cancel.
@@ -62,20 +62,19 @@ class Tanh {
   }
 
  private:
-  // With x = k ln(2)/2 + r, the first part's tanh is (2^k - 1) / (2^k + 1), and the second's is a
-  // short polynomial. The subtractions are turned so that -0 keeps its sign.
-  static SILUET_INLINE V ByAddition(V x) {
+  // With x = k ln(2)/2 + r and n = r + r coth r, e^2x = 2^k n / (n - 2r). So tanh x is
+  // ((2^k - 1) n + 2r) / ((2^k + 1) n - 2r), which is halved above and below. The subtractions are
+  // turned so that -0 keeps its sign.
+  static SILUET_INLINE V ByReduction(V x) {
     using T = Lane<V>;
-    const V one = Splat<V>(1);
-    const V rounder = Splat<V>(kRounder<T> + kExponentBias<T>);
+    const V rounder = Splat<V>(kRounder<T> + kExponentBias<T> - 1);
     const V rounded = MulAdd(x, Splat<V>(2 * kLog2E.hi), rounder);
     const V r = NegMulAdd(Sub(rounded, rounder), Splat<V>(kLn2.hi / 2), x);
     const V square = Mul(r, r);
-    const V t = Mul(r, MulAdd(square, Polynomial<kSmallTanh<T>>(square), one));
-    const V power = ShiftBitsLeft<kMantissaBits<T>>(rounded);
-    const V plus = Add(one, power);
-    const V minus = Sub(one, power);
-    return Div(MulSub(plus, t, minus), NegMulAdd(minus, t, plus));
+    const V n = MulAdd(square, Polynomial<kSmallCoth<T>>(square), Add(r, Splat<V>(1)));
+    const V half_power = ShiftBitsLeft<kMantissaBits<T>>(rounded);
+    const V half = Splat<V>(0.5);
+    return Div(NegMulAdd(Sub(half, half_power), n, r), MulSub(Add(half_power, half), n, r));
   }
 
   Exponential<V, Extreme::kHuge> growth_{{2}};

@@ -170,15 +170,15 @@ inline constexpr std::array kExpm1<ForFloat16>{0x1.fffe5cp-2F, 0x1.555602p-3F, 0
 template <>  // error 373.56
 inline constexpr std::array kExpm1<ForBfloat16>{0x1.000412p-1F, 0x1.570c3ap-3F, 0x1.53a852p-5F};
 
-// tanh r = r + r³ P(r²) for |r| ≤ ln(2) / 4
+// r coth r = 1 + r² P(r²) for |r| ≤ ln(2) / 4
 template <class T>
-inline constexpr auto kSmallTanh = nullptr;
-template <>  // error 0.94
-inline constexpr std::array kSmallTanh<float>{-0x1.554fe4p-2F, 0x1.0c7d2ep-3F};
+inline constexpr auto kSmallCoth = nullptr;
 template <>  // error 0.04
-inline constexpr std::array kSmallTanh<double>{-0x1.55555555554b9p-2, 0x1.11111110dfcd2p-3,
-                                               -0x1.ba1ba11497be7p-5, 0x1.664ec890bf2fep-6,
-                                               -0x1.223c1e1e6fbb3p-7, 0x1.c37335ddf2fa1p-9};
+inline constexpr std::array kSmallCoth<float>{0x1.55551ep-2F, -0x1.6aa37ap-6F};
+template <>  // error 0.01
+inline constexpr std::array kSmallCoth<double>{0x1.555555555553dp-2, -0x1.6c16c16bea8bcp-6,
+                                               0x1.1566aaee472a5p-9, -0x1.bbd411f775364p-13,
+                                               0x1.6371f9a2e493cp-16};
 
 // ln(1 + x) = x + x² P(x) for 0 ≤ x ≤ 1
 template <class T>

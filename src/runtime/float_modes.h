@@ -9,7 +9,8 @@
 namespace siluet {
 
 // For its lifetime, this thread rounds to nearest, keeps subnormals and traps nothing, as the error
-// bounds assume.
+// bounds assume. The exception flags are put back too: a kernel raises them in lanes that it then
+// discards, and NumPy would report those as the caller's errors.
 class DefaultFloatModes {
  public:
   DefaultFloatModes(const DefaultFloatModes&) = delete;
@@ -18,15 +19,13 @@ class DefaultFloatModes {
 #if defined(__SSE2__) || defined(_M_X64)
   // <cfenv> would also save the x87 unit, which takes longer than a small call.
   DefaultFloatModes() {
-    if (Unusual()) _mm_setcsr(_MM_MASK_MASK);
+    if ((saved_ & ~_MM_EXCEPT_MASK) != _MM_MASK_MASK) _mm_setcsr(_MM_MASK_MASK);
   }
   ~DefaultFloatModes() {
-    if (Unusual()) _mm_setcsr(saved_);
+    if (_mm_getcsr() != saved_) _mm_setcsr(saved_);
   }
 
  private:
-  [[nodiscard]] bool Unusual() const { return (saved_ & ~_MM_EXCEPT_MASK) != _MM_MASK_MASK; }
-
   unsigned saved_ = _mm_getcsr();
 #else
   DefaultFloatModes() {

@@ -9,8 +9,10 @@
 #include <charconv>
 #include <chrono>
 #include <cstdlib>
-#include <cstring>
+#include <memory>
 #include <mutex>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "runtime/checks.h"
@@ -26,18 +28,30 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::microseconds kWorthWaking{60};
 constexpr std::chrono::microseconds kWorthSharing{5};
 
-int InitialThreadCount() {
-  const char* variable = std::getenv("SILUET_NUM_THREADS");
-  if (variable == nullptr || *variable == 0) {
-    const int allowed = CpusInAffinity();
-    return std::min(allowed, CpuQuota().value_or(allowed));
-  }
+// The whole number from 1 that is all of `text`.
+std::optional<int> CountIn(std::string_view text) {
   int count = 0;
-  const char* end = variable + std::strlen(variable);
-  if (std::from_chars(variable, end, count).ptr != end || count < 1) {
-    Refuse("SILUET_NUM_THREADS is '", variable, "', but must be a whole number from 1");
+  const char* end = std::to_address(text.end());
+  const bool is_whole = std::from_chars(std::to_address(text.begin()), end, count).ptr == end;
+  return is_whole && count >= 1 ? std::optional(count) : std::nullopt;
+}
+
+std::string_view Variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+int InitialThreadCount() {
+  if (const std::string_view own = Variable("SILUET_NUM_THREADS"); !own.empty()) {
+    if (const auto count = CountIn(own)) return *count;
+    Refuse("SILUET_NUM_THREADS is '", own, "', but must be a whole number from 1");
   }
-  return count;
+  // joblib, Dask and torchrun keep their workers from crowding one another with OpenMP's variable.
+  // It may list a count for each level of nesting, and its mistakes are OpenMP's to report.
+  const std::string_view levels = Variable("OMP_NUM_THREADS");
+  const int allowed = CpusInAffinity();
+  return std::min({allowed, CpuQuota().value_or(allowed),
+                   CountIn(levels.substr(0, levels.find(','))).value_or(allowed)});
 }
 
 // Never destroyed: other threads may still be calling while the process exits.

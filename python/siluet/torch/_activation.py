@@ -11,7 +11,7 @@ from siluet._catalog import ACTIVATIONS, choose
 from siluet._core import checked_parameter, kernels
 from siluet.torch._runtime import (
     DTYPES,
-    INFERENCE,
+    USUAL_CALLS,
     Function,
     differentiate,
     has_kernel,
@@ -57,10 +57,16 @@ class Activation(NamedTuple):
         return ACTIVATIONS[self.name].number, self.parameter, DTYPES[x.dtype]
 
     def has_kernel(self, x: Any) -> bool:
-        if not has_kernel(x) or not isinstance(self.parameter, (float, int)):  # it may be learned
+        if not has_kernel(x):
             return False
         if self.name == "softplus":  # CUDA's autocast gives it a float32 result
             return not (x.is_cuda and torch.is_autocast_enabled())
+        return self.takes_parameter()
+
+    def takes_parameter(self) -> bool:
+        """Whether the kernels do. It may be learned, or out of their range."""
+        if not isinstance(self.parameter, (float, int)):
+            return False
         try:
             return self.parameter == 0 or bool(
                 checked_parameter(ACTIVATIONS[self.name].number, self.parameter)
@@ -101,7 +107,7 @@ class _Activate(Function):
 
 def activate(x: Tensor, activation: Activation, inplace: bool = False) -> Tensor:
     if is_eager() and type(x) is Tensor and not (inplace or x.requires_grad):
-        y = INFERENCE.activate(ACTIVATIONS[activation.name].number, activation.parameter, x)
+        y = USUAL_CALLS.activate(ACTIVATIONS[activation.name].number, activation.parameter, x)
         if y is not None:
             return y
     source = x.clone() if inplace and x.requires_grad else x  # backward reads the input

@@ -16,8 +16,10 @@ from siluet._core import kernels
 from siluet.torch import _recompute
 from siluet.torch._activation import Activation, activate, named
 from siluet.torch._runtime import (
+    USUAL_CALLS,
     Function,
     differentiate,
+    is_eager,
     is_plain,
     launch,
     needs_expression,
@@ -39,7 +41,7 @@ class _Plan(NamedTuple):
     measures: bool = True  # or else applies the running statistics
     momentum: float = 0.0
 
-    def norm(self, x: Tensor, *arrays: Maybe) -> Any:
+    def norm(self, x: Tensor, *arrays: Maybe | int) -> Any:
         return kernels.Norm(self.activation.on(x), self.shape, self.eps, *arrays)
 
     def expression(self, x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
@@ -56,6 +58,12 @@ class _Plan(NamedTuple):
 
 def _parameter_type(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype is torch.float64 else torch.float32
+
+
+def _rows_of(statistics: Tensor) -> tuple[int, int]:
+    """The addresses of the means and the variances. Views would take longer than a small kernel."""
+    means = statistics.data_ptr()
+    return means, means + statistics.nbytes // 2
 
 
 def _with_workspace(norm: Any, x: Tensor) -> Maybe:
@@ -77,7 +85,7 @@ def _forward(
         return out, None
     batch, channels, _, _, groups = plan.shape
     statistics = x.new_empty(2, batch * groups or channels, dtype=_parameter_type(x))
-    norm = plan.norm(x, weight, bias, *statistics.unbind())
+    norm = plan.norm(x, weight, bias, *_rows_of(statistics))
     norm.set_running(*running, plan.momentum)
     _workspace = _with_workspace(norm, x)
     launch(x, norm.forward, x, out)
@@ -102,11 +110,11 @@ class _Normalize(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         statistics, x, weight, bias = ctx.saved_tensors
-        mean, variance = statistics.contiguous().unbind()
+        statistics = statistics.contiguous()
         plan = ctx.plan
         if needs_expression(grad):
             inputs = x, weight, bias
-            gradients = differentiate(lambda *v: plan.expression(*v, mean, variance), inputs, grad)
+            gradients = differentiate(lambda *v: plan.expression(*v, *statistics.unbind()), inputs, grad)
             return *gradients, None, None
 
         x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
@@ -114,8 +122,8 @@ class _Normalize(Function):
         if grad.stride() != x.stride():
             grad = grad_x.copy_(grad)  # the kernel then works in place
         _, of_weight, of_bias, *_ = ctx.needs_input_grad
-        sums = mean.new_empty(plan.shape[1]), mean.new_empty(plan.shape[1])
-        norm = plan.norm(x, weight, bias, mean, variance)
+        sums = statistics.new_empty(plan.shape[1]), statistics.new_empty(plan.shape[1])
+        norm = plan.norm(x, weight, bias, *_rows_of(statistics))
         _workspace = _with_workspace(norm, x)
         if plan.measures:
             launch(x, norm.backward, grad, x, grad_x, *sums)
@@ -143,8 +151,13 @@ def _is_channels_last(x: Tensor) -> bool:
     return suggest_memory_format(x) != torch.contiguous_format
 
 
-def _fit(x: Tensor, shape: tuple[int, ...], *arrays: Maybe) -> bool:
-    """Whether the arrays are what PyTorch accepts beside x, and are all of one type."""
+def _fit(activation: Activation, x: Tensor, axis: int, *arrays: Maybe) -> bool:
+    """Whether x has a kernel, and the arrays are what PyTorch accepts along its axis, of one type."""
+    if is_eager() and USUAL_CALLS.are_floats(x, axis, arrays):
+        return activation.takes_parameter()
+    if not (activation.has_kernel(x) and x.dim() > max(axis, 0)):
+        return False
+    shape = (x.size(axis),)
     device, allowed = x.get_device(), (x.dtype, _parameter_type(x))
     for array in arrays:
         if array is None:
@@ -197,9 +210,7 @@ def batch_norm(
 ) -> Tensor:
     kept = [array for array in running if array is not None]
     if not (
-        activation.has_kernel(x)
-        and x.dim() >= 2
-        and _fit(x, (x.size(1),), weight, bias, *running)
+        _fit(activation, x, 1, weight, bias, *running)
         and (len(kept) == 2 or (training and not kept))
         and not records(*kept)
         and eps > 0
@@ -224,13 +235,11 @@ def group_norm(
         return F.group_norm(x, groups, weight, bias, eps)
 
     if not (
-        activation.has_kernel(x)
+        _fit(activation, x, 1, weight, bias)
         and x.is_cpu
-        and x.dim() >= 2
         and groups > 0
         and x.size(1) % groups == 0
         and x.numel() > groups
-        and _fit(x, (x.size(1),), weight, bias)
     ):
         return activate(normalize(x, weight, bias), activation)
     return _run(_Plan(activation, _channel_shape(x, groups), eps, normalize), x, weight, bias)
@@ -245,11 +254,7 @@ def layer_norm(
         return F.layer_norm(x, shape, weight, bias, eps)
 
     if not (
-        activation.has_kernel(x)
-        and x.is_cpu
-        and len(shape) == 1
-        and x.shape[-1:] == shape
-        and _fit(x, shape, weight, bias)
+        _fit(activation, x, -1, weight, bias) and x.is_cpu and x.shape[-1:] == shape
     ):
         return activate(normalize(x, weight, bias), activation)
     plan = _Plan(activation, (x.numel() // shape[0], shape[0], 1, False, 1), eps, normalize)

@@ -11,7 +11,7 @@ from siluet._catalog import ACTIVATIONS
 from siluet.torch import _norm
 from siluet.torch._activation import Activation, named
 from siluet.torch._random import Dropping
-from siluet.torch._runtime import INFERENCE, has_kernel, new_like
+from siluet.torch._runtime import USUAL_CALLS, has_kernel, new_like
 
 Describe = Callable[[Any], Activation | None]
 
@@ -136,7 +136,7 @@ def run_batch_norm(module: Any, x: Tensor, activation: Activation, spare: bool =
         arrays = learned("weight"), learned("bias"), kept("running_mean"), kept("running_var")
         out = x if spare else new_like(x)
         name, parameter = activation
-        if type(parameter) is float and INFERENCE.batch_norm(
+        if type(parameter) is float and USUAL_CALLS.batch_norm(
             ACTIVATIONS[name].number, parameter, module.eps, x, out, arrays
         ):
             return out

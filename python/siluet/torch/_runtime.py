@@ -20,7 +20,7 @@ _HUGE_PAGE_WORTH = 4 << 20
 # PyTorch's own threads, so that no second pool competes with them.
 _library = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libtorch_cpu.so"))
 _CPU = kernels.torch_executor(ctypes.cast(_library.torch_parallel_for, ctypes.c_void_p).value)
-INFERENCE = kernels.Inference(Tensor, torch.nn.Parameter, torch.empty_like, _CPU)
+USUAL_CALLS = kernels.UsualCalls(Tensor, torch.nn.Parameter, torch.empty_like, _CPU)
 
 
 def _is_being_captured() -> bool:
@@ -70,9 +70,9 @@ def launch(x: Tensor, kernel: Callable[..., Any], *arguments: Any) -> Any:
         return kernel(*arguments, executor)
 
 
-def new_like(x: Tensor, memory_format: torch.memory_format = torch.preserve_format) -> Tensor:
+def new_like(x: Tensor) -> Tensor:
     """An output. A large one asks for huge pages, as its page faults would outlast the kernel."""
-    out = torch.empty_like(x, memory_format=memory_format)
+    out = torch.empty_like(x)
     if out.nbytes >= _HUGE_PAGE_WORTH and out.is_cpu:
         kernels.advise_huge_pages(out, out.nbytes)
     return out
