@@ -32,7 +32,7 @@ SILUET_API siluet_status siluet_dense_forward(const siluet_dense* dense, const f
                                               float* slope, const siluet_executor* executor);
 
 typedef struct siluet_dense_gradients {
-  float* sums;  // grad * slope, which may take the place of either
+  float* sums;  // grad * slope, or 0 at a slope of 0; it may take the place of either
   float* x;     // this and the next two may each be NULL
   float* weight;
   float* bias;

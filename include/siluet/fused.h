@@ -117,8 +117,8 @@ SILUET_API siluet_status siluet_batch_norm_fold(const siluet_norm* norm, size_t 
 
 // ---- Dropout behind an activation (SILUET_IDENTITY for none)
 
-// Element i is dropped if word i % 4 of Philox4x32-10, with the counter (i / 4, stream) and the
-// seed as its key, is below p * 2^32.
+// Element i takes word i % 8 / 2 of Philox4x32-7, with the counter (i / 8, stream) and the seed as
+// its key. If i is even, the word's halves are swapped. It is dropped if that is below p * 2^32.
 typedef struct siluet_dropout {
   siluet_activation activation;
   double parameter;

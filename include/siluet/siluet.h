@@ -78,7 +78,7 @@ SILUET_API siluet_status siluet_find_activation(const char* name, siluet_activat
 SILUET_API const siluet_activation_info* siluet_describe(siluet_activation activation);
 
 // The size of siluet's own pool, the caller included. It starts as SILUET_NUM_THREADS or, without
-// that, as the number of CPUs that affinity and the cgroup's quota allow.
+// that, as the number of CPUs that affinity, the cgroup's quota and OMP_NUM_THREADS allow.
 SILUET_API siluet_status siluet_set_num_threads(int count);
 SILUET_API siluet_status siluet_get_num_threads(int* count);
 

@@ -44,7 +44,10 @@ struct nb::detail::type_caster<siluet::python::Data> {
                                   reinterpret_cast<PyTypeObject*>(ndarray_type.ptr()))) {
       value.pointer = PyArray_DATA(reinterpret_cast<PyArrayObject*>(source.ptr()));
     } else {
-      const object address = PyLong_CheckExact(source.ptr()) ? borrow(source) : steal(PyObject_CallMethodNoArgs(source.ptr(), data_ptr_name.ptr()));
+      const object address =
+          PyLong_CheckExact(source.ptr())
+              ? borrow(source)
+              : steal(PyObject_CallMethodNoArgs(source.ptr(), data_ptr_name.ptr()));
       value.pointer = address.is_valid() ? PyLong_AsVoidPtr(address.ptr()) : nullptr;
       if (PyErr_Occurred() != nullptr) return PyErr_Clear(), false;
     }

@@ -61,7 +61,7 @@ siluet_dtype DtypeOf(const Tensor& tensor) {
 class UsualCalls {
  public:
   UsualCalls(nb::handle tensor_type, nb::handle parameter_type, nb::handle empty_like,
-            const Executor& executor)
+             const Executor& executor)
       : types_{tensor_type, parameter_type},
         empty_like_(nb::borrow(empty_like)),
         executor_(executor) {
@@ -125,7 +125,8 @@ class UsualCalls {
   // An axis of -1 is the last.
   [[nodiscard]] bool AreFloats(nb::handle x, int axis, const nb::tuple& arrays) const {
     const auto data = Describe(x);
-    if (!data || DtypeOf(*data) != SILUET_FLOAT32 || data->ndim < 2 || CountOf(*data) == 0) return false;
+    if (!data || DtypeOf(*data) != SILUET_FLOAT32 || data->ndim < 2 || CountOf(*data) == 0)
+      return false;
     const int64_t length = data->shape[axis < 0 ? data->ndim - 1 : axis];
     for (const nb::handle array : arrays) {
       if (FloatVector(array, length) == nullptr) return false;
@@ -157,7 +158,8 @@ class UsualCalls {
   // Its data, or null if it is anything else.
   void* FloatVector(nb::handle object, int64_t length) const {
     const auto vector = DescribeFloats(object, 1);
-    return vector && vector->shape[0] == length && vector->strides[0] == 1 ? DataOf(*vector) : nullptr;
+    return vector && vector->shape[0] == length && vector->strides[0] == 1 ? DataOf(*vector)
+                                                                           : nullptr;
   }
 
   std::array<nb::handle, 2> types_;

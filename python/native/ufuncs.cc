@@ -153,8 +153,9 @@ int Promote(PyObject* self, PyArray_DTypeMeta* const* types, PyArray_DTypeMeta* 
   return 0;
 }
 
-// NumPy lists only loops of its older kind in a ufunc's `types`, from which Polars and others choose
-// their output's type. So ours are entered there by hand, narrowest first as NumPy's own are.
+// NumPy lists only loops of its older kind in a ufunc's `types`, from which Polars and others
+// choose their output's type. So ours are entered there by hand, narrowest first as NumPy's own
+// are.
 void ListTypes(PyUFuncObject* ufunc, int arrays) {
   constexpr std::array<char, 3> kListed{NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
   static std::deque<std::vector<char>> tables;

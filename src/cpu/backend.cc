@@ -114,7 +114,8 @@ class TargetBackend final : public CpuBackend {
   void BatchForward(const siluet_norm& norm, const void* x, void* out,
                     const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
-      WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR { batch.Forward(x, out); });
+      WithChannelNorm<T>(norm, executor,
+                         [&](const auto& batch) HWY_ATTR { batch.Forward(x, out); });
     });
   }
 
@@ -141,7 +142,8 @@ class TargetBackend final : public CpuBackend {
                      void* grad_x, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
-        batch.Backward(inputs, gradients, BatchFeedback<T>(norm, gradients, norm.batch * norm.spatial), grad_x);
+        batch.Backward(inputs, gradients,
+                       BatchFeedback<T>(norm, gradients, norm.batch * norm.spatial), grad_x);
       });
     });
   }

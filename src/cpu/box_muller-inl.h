@@ -8,7 +8,8 @@ void FillNormal(siluet_dtype dtype, double deviation, uint64_t seed, void* out, 
   const Stage<T> stage(dtype);
   ForEachRun<T>(executor, count, [&](const Tile& tile) HWY_ATTR {
     alignas(64) std::array<uint32_t, kTileElements<T>> words;
-    FillWords<10>(seed, kStream, tile.offset / 4, tile.Size(), words.data(), [](auto word) SILUET_LAMBDA { return word; });
+    FillWords<10>(seed, kStream, tile.offset / 4, tile.Size(), words.data(),
+                  [](auto word) SILUET_LAMBDA { return word; });
     Buffer<T> buffer;
     const hn::ScalableTag<T> d;
     const hn::Rebind<uint32_t, decltype(d)> du;

@@ -40,12 +40,16 @@ class ChannelGrid {
     blocks_ = DivideRoundingUp(channels_, block_channels_);
     const size_t wanted =
         std::min(block_channels_ * positions_ / kChunkElements, kMostChunks / blocks_);
-    // With enough blocks for the threads, each stays whole, and in cache from pass to pass.
-    chunks_ = norm.groups == 0 && blocks_ >= kEnoughBlocks ? 1 : std::clamp<size_t>(wanted, 1, tiles_);
+    // With enough blocks for the threads, each stays whole, and so in cache from pass to pass.
+    const bool whole = norm.groups == 0 && blocks_ >= kEnoughBlocks && BlockBytes() <= kSharedCache;
+    chunks_ = whole ? 1 : std::clamp<size_t>(wanted, 1, tiles_);
   }
 
   size_t Chunks() const { return chunks_; }
-  size_t BlockElements() const { return block_channels_ * positions_; }
+  // Whether each cell is a whole block, and small enough for the cache that the cores share or for
+  // a core's own.
+  bool FitsSharedCache() const { return chunks_ == 1 && BlockBytes() <= kSharedCache; }
+  bool FitsOwnCache() const { return chunks_ == 1 && BlockBytes() <= kOwnCache; }
   size_t FirstOfChannel(size_t channel) const {
     return channels_last_ ? channel : channel * spatial_;
   }
@@ -85,6 +89,11 @@ class ChannelGrid {
 
  private:
   static constexpr size_t kEnoughBlocks = 16;
+  // The bytes that a thread can count on, for each of three arrays.
+  static constexpr size_t kSharedCache = size_t{2} << 20;
+  static constexpr size_t kOwnCache = size_t{128} << 10;
+
+  size_t BlockBytes() const { return block_channels_ * positions_ * sizeof(T); }
 
   // Cuts `count` into near-equal pieces of at most `most`, in whole cache lines.
   static size_t EvenPiece(size_t count, size_t most) {

@@ -26,12 +26,12 @@ class ChannelNorm {
         channels_(norm.channels),
         group_size_(norm.groups == 0 ? 1 : norm.channels / norm.groups),
         group_values_(group_size_ * norm.batch * norm.spatial),
-        streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes),
-        is_cached_(grid_.Chunks() == 1 && grid_.BlockElements() <= kCachedElements) {}
+        streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes) {}
 
   void Statistics(const void* x) const {
-    const SumArrays sums = Reduce(Centring(x), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
-                                      HWY_ATTR { AddMoments(cell, lines, x, cell_sums); });
+    const SumArrays sums =
+        Reduce(Centring(x), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
+                                HWY_ATTR { AddMoments(cell, lines, x, cell_sums); });
     for (size_t group = 0; group < channels_ / group_size_; ++group) {
       Sums total;
       for (size_t c = 0; c < group_size_; ++c) total = total + sums.At(group * group_size_ + c);
@@ -41,33 +41,36 @@ class ChannelNorm {
 
   // If x is to be measured next at `ahead` elements further on, that part is fetched meanwhile.
   void Apply(const void* x, void* out, size_t ahead = 0) const {
-    grid_.ForEachCell(executor_, Order::kUp, Normalizing(), [&](const Cell& cell, const Lines& lines)
-                                     HWY_ATTR { Apply(cell, lines, x, out, ahead); });
+    grid_.ForEachCell(executor_, Order::kUp, Normalizing(),
+                      [&](const Cell& cell, const Lines& lines)
+                          HWY_ATTR { Apply(cell, lines, x, out, ahead); });
   }
 
   // Statistics and then Apply, for BatchNorm.
   void Forward(const void* x, void* out) const {
-    if (grid_.Chunks() > 1) {
+    if (!grid_.FitsSharedCache()) {
       Statistics(x);
       return Apply(x, out);
     }
-    grid_.ForEachCell(executor_, Order::kUp, Centring(x), [&](const Cell& cell, Lines& lines) HWY_ATTR {
-      CellSums sums(cell.channels);
-      AddMoments(cell, lines, x, sums.arrays);
-      cell.ForEachChannel([&](size_t channel, size_t line) HWY_ATTR {
-        arrays_.SetStatistics(channel, lines.mean[line], sums.arrays.At(line), group_values_);
-        Normalizing()(channel, line, lines);
-      });
-      Apply(cell, lines, x, out, grid_.FirstOfChannel(cell.channels));
-    });
+    grid_.ForEachCell(
+        executor_, Order::kUp, Centring(x), [&](const Cell& cell, Lines& lines) HWY_ATTR {
+          CellSums sums(cell.channels);
+          AddMoments(cell, lines, x, sums.arrays);
+          cell.ForEachChannel([&](size_t channel, size_t line) HWY_ATTR {
+            arrays_.SetStatistics(channel, lines.mean[line], sums.arrays.At(line), group_values_);
+            Normalizing()(channel, line, lines);
+          });
+          Apply(cell, lines, x, out, grid_.FirstOfChannel(cell.channels));
+        });
   }
 
   // For each channel, the gradients of its bias (plain) and its weight (weighted). If `grad_x` is
   // given, InputGradient must follow with `after_sums` set.
   SumArrays ParameterGradients(GradientInputs inputs, void* grad_x = nullptr) const {
     void* keep_in = CanKeepIn(grad_x, inputs) ? grad_x : nullptr;
-    const SumArrays sums = Reduce(Normalizing(), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
-                                      HWY_ATTR { AddGradientSums(cell, lines, inputs, keep_in, cell_sums); });
+    const SumArrays sums = Reduce(
+        Normalizing(), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
+                           HWY_ATTR { AddGradientSums(cell, lines, inputs, keep_in, cell_sums); });
     for (size_t c = 0; c < channels_; ++c) sums.weighted[c] *= arrays_.InverseDeviation(Group(c));
     return sums;
   }
@@ -80,36 +83,36 @@ class ChannelNorm {
       Normalizing()(channel, line, lines);
       lines.Set(line, feedback(Group(channel)));
     };
-    grid_.ForEachCell(executor_, Order::kUp, prepare, [&](const Cell& cell, const Lines& lines)
-                                     HWY_ATTR { InputGradient(cell, lines, inputs, kept, grad_x); });
+    grid_.ForEachCell(executor_, Order::kUp, prepare,
+                      [&](const Cell& cell, const Lines& lines)
+                          HWY_ATTR { InputGradient(cell, lines, inputs, kept, grad_x); });
   }
 
   // ParameterGradients and then InputGradient, for BatchNorm. `feedback` reads `gradients`.
   template <class FeedbackOfChannel>
   void Backward(GradientInputs inputs, siluet::ParameterGradients gradients,
                 const FeedbackOfChannel& feedback, void* grad_x) const {
-    if (grid_.Chunks() > 1) {
+    if (!grid_.FitsSharedCache()) {
       StoreGradients<T>(ParameterGradients(inputs, grad_x), channels_, gradients);
       return InputGradient(inputs, feedback, grad_x, true);
     }
     const bool keep = CanKeepIn(grad_x, inputs);
-    grid_.ForEachCell(executor_, Order::kUp, Normalizing(), [&](const Cell& cell, Lines& lines) HWY_ATTR {
-      CellSums sums(cell.channels);
-      AddGradientSums(cell, lines, inputs, keep ? grad_x : nullptr, sums.arrays);
-      cell.ForEachChannel([&](size_t channel, size_t line) HWY_ATTR {
-        const Sums of_line = sums.arrays.At(line);
-        static_cast<T*>(gradients.bias)[channel] = of_line.plain;
-        static_cast<T*>(gradients.weight)[channel] = of_line.weighted * arrays_.InverseDeviation(channel);
-        lines.Set(line, feedback(channel));
-      });
-      InputGradient(cell, lines, inputs, keep, grad_x);
-    });
+    grid_.ForEachCell(executor_, Order::kUp, Normalizing(),
+                      [&](const Cell& cell, Lines& lines) HWY_ATTR {
+                        CellSums sums(cell.channels);
+                        AddGradientSums(cell, lines, inputs, keep ? grad_x : nullptr, sums.arrays);
+                        cell.ForEachChannel([&](size_t channel, size_t line) HWY_ATTR {
+                          const Sums of_line = sums.arrays.At(line);
+                          static_cast<T*>(gradients.bias)[channel] = of_line.plain;
+                          static_cast<T*>(gradients.weight)[channel] =
+                              of_line.weighted * arrays_.InverseDeviation(channel);
+                          lines.Set(line, feedback(channel));
+                        });
+                        InputGradient(cell, lines, inputs, keep, grad_x);
+                      });
   }
 
  private:
-  // Of each of three arrays, in a core's own cache.
-  static constexpr size_t kCachedElements = (size_t{128} << 10) / sizeof(T);
-
   struct Buffers {
     Buffer<T> x;
     Buffer<T> grad;
@@ -150,7 +153,8 @@ class ChannelNorm {
   void AddMoments(const Cell& cell, const Lines& lines, const void* x, SumArrays sums) const {
     Buffer<T> buffer;
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
-      const auto add = is_cached_ ? Pass::template AddMoments<false> : Pass::template AddMoments<true>;
+      const auto add =
+          grid_.FitsOwnCache() ? Pass::template AddMoments<false> : Pass::template AddMoments<true>;
       add(tile, stage_.Read(x, tile, buffer.data()), lines.mean.data(), sums);
     });
   }
@@ -177,7 +181,8 @@ class ChannelNorm {
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
       const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
       T* place = keep ? stage_.Open(keep_in, tile, buffers.z.data()) : buffers.z.data();
-      const T* dz = ThroughActivation(tile, inputs, x, lines, buffers, place, keep ? keep_in : inputs.x);
+      const T* dz =
+          ThroughActivation(tile, inputs, x, lines, buffers, place, keep ? keep_in : inputs.x);
       Pass::AddGradientSums(tile, dz, x, lines.mean.data(), sums);
       if (keep) stage_.Close(keep_in, tile, dz);
     });
@@ -194,7 +199,8 @@ class ChannelNorm {
                                              stream ? inputs.x : grad_x);
       T* dx = stage_.Open(grad_x, tile, buffers.z.data());
       T* staged = stream ? buffers.z.data() : dx;
-      const auto differentiate = is_cached_ ? Pass::template Differentiate<false> : Pass::template Differentiate<true>;
+      const auto differentiate = grid_.FitsOwnCache() ? Pass::template Differentiate<false>
+                                                      : Pass::template Differentiate<true>;
       differentiate(tile, dz, x, lines.mean.data(), lines.scale.data(), lines.Feedbacks(), staged);
       StreamOut(staged, dx, tile.Size());
       stage_.Close(grad_x, tile, dx);
@@ -225,7 +231,7 @@ class ChannelNorm {
   // Where it would leave the cache meanwhile, computing it twice is the quicker.
   bool CanKeepIn(const void* grad_x, GradientInputs inputs) const {
     return grad_x != nullptr && grad_x != inputs.x && stage_.IsExact() &&
-           !activator_.IsIdentity() && (!streams_ || grid_.Chunks() == 1);
+           !activator_.IsIdentity() && (!streams_ || grid_.FitsSharedCache());
   }
 
   // dz, the gradient before the activation: in `place`, unless it is the gradient itself.
@@ -250,7 +256,6 @@ class ChannelNorm {
   size_t group_size_;
   size_t group_values_;
   bool streams_;
-  bool is_cached_;  // whether an activation has just read or fetched what a pass reads
 };
 
 template <class T, class Use>

@@ -87,7 +87,8 @@ class TargetDenseKernels final : public cpu::DenseKernels {
     const Dropping<V> dropping(dropout);
     for (size_t row = 0; row < block.rows.Size(); ++row) {
       const size_t first = (block.rows.begin + row) * width + block.columns.begin;
-      const DropoutMask<float, cpu::kBlockColumns> mask(dropping, dropout.seed, dropout.stream, first, block.columns.Size());
+      const DropoutMask<float, cpu::kBlockColumns> mask(dropping, dropout.seed, dropout.stream,
+                                                        first, block.columns.Size());
       ForEachSpot<float>(0, block.columns.Size(), [&](Spot<float> spot) SILUET_LAMBDA {
         const auto dropped = mask.At(spot.index);
         spot.Store(dropping.Output(dropped, spot.Load(block.sums.At(row))), block.sums.At(row));

@@ -143,7 +143,8 @@ SILUET_INLINE void ForEachLine(const Tile& tile, const Visit& visit) {
   } else {
     constexpr size_t kLanes = Storage<T>::kElements;
     size_t first = 0;
-    for (; first + kLanes <= tile.columns; first += kLanes) visit(Line<T, kAxis>(tile, {first, kLanes}));
+    for (; first + kLanes <= tile.columns; first += kLanes)
+      visit(Line<T, kAxis>(tile, {first, kLanes}));
     if (first < tile.columns) visit(Line<T, kAxis>(tile, {first, tile.columns - first}));
   }
 }

@@ -27,16 +27,19 @@ class Loop {
                                             ForFloat16, ForBfloat16>>;
 
   using Floats = typename Codec<Stored>::V;
-  static constexpr bool kSelects = std::is_base_of_v<Selecting<Floats>, FormulaFor<Floats>> && !kGated;
+  static constexpr bool kSelects =
+      std::is_base_of_v<Selecting<Floats>, FormulaFor<Floats>> && !kGated;
 
   // Only products of short numbers meet ties often enough for their direction to matter.
   static constexpr Rounding kRounding =
       kSelects ? Rounding::kNeedless
-      : std::is_base_of_v<ExponentFree<Floats>, FormulaFor<Floats>> || kGated ? Rounding::kTiesToEven
-                                                              : Rounding::kAnyTies;
+      : std::is_base_of_v<ExponentFree<Floats>, FormulaFor<Floats>> || kGated
+          ? Rounding::kTiesToEven
+          : Rounding::kAnyTies;
   // Converting float16 would take longer than such a formula itself.
   static constexpr bool kOnBits = kSelects && !kNeedsSlope && hwy::IsSame<Stored, hwy::float16_t>();
-  using Memory = Storage<Stored, kRounding, Codec<std::conditional_t<kOnBits, Float16Bits, Stored>>>;
+  using Memory =
+      Storage<Stored, kRounding, Codec<std::conditional_t<kOnBits, Float16Bits, Stored>>>;
   using V = typename Memory::V;
   using Parts = typename Memory::Parts;
   using Formula = FormulaFor<V>;
@@ -58,6 +61,10 @@ class Loop {
 
  public:
   static void Run(const Operands& operands, size_t begin, size_t end) {
+    if constexpr (std::is_same_v<Formula, Swish<V>>) {  // SiLU is quicker, and must have its bits
+      if (operands.parameter == 1)
+        return Loop<Silu, Stored, kTask, kGated>::Run(operands, begin, end);
+    }
     const Loop loop(operands);
     const size_t head = ElementsToAlignment(loop.out_.front() + begin);
     const bool align = end - begin >= kWorthAligning;
@@ -110,7 +117,8 @@ class Loop {
   }
 
   // The outputs, from those and the other inputs.
-  SILUET_INLINE Results Combine(Results results, bool clamped, size_t i, size_t count = kStep) const {
+  SILUET_INLINE Results Combine(Results results, bool clamped, size_t i,
+                                size_t count = kStep) const {
     const Parts slope = results.front();
     const Parts value = results.back();
     const Parts grad = kBackward ? Memory::Load(grad_ + i, count) : value;
@@ -175,9 +183,11 @@ class Loop {
       // In two passes: multiplying a subnormal makes some CPUs repeat all the work around it.
       std::array<Results, kExtremeRun / kStep> results;
       Results* next = results.data();
-      for (size_t i = begin; i < end; i += kStep) *next++ = Evaluate(Whole<Aim>{}, clamped, i, end - i);
+      for (size_t i = begin; i < end; i += kStep)
+        *next++ = Evaluate(Whole<Aim>{}, clamped, i, end - i);
       next = results.data();
-      for (size_t i = begin; i < end; i += kStep) Store(Combine(*next++, clamped, i, end - i), i, end - i);
+      for (size_t i = begin; i < end; i += kStep)
+        Store(Combine(*next++, clamped, i, end - i), i, end - i);
     } else {
       for (size_t i = begin; i < end; i += kStep)
         Store(Evaluate(Whole<Aim>{}, clamped, i, end - i), i, end - i);

@@ -2,8 +2,8 @@
 
 namespace siluet::SILUET_TARGET {
 
-// Stores convert(word) for `count` words from those of counter `first`, rounded up to whole vectors.
-// Tiles begin at a multiple of their size, so no counter carries within one.
+// Stores convert(word) for `count` words from those of counter `first`, rounded up to whole
+// vectors. Tiles begin at a multiple of their size, so no counter carries within one.
 template <int kRounds, class Convert>
 void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint32_t* words,
                const Convert convert) {
@@ -13,7 +13,8 @@ void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint3
   const auto fill = [&](auto... vector) SILUET_LAMBDA {
     for (const auto& w :
          RandomWords<kRounds>(seed, stream, first + i / 4, hn::Iota(d, vector * kLanes)...)) {
-      hn::StoreInterleaved4(convert(w[0]), convert(w[1]), convert(w[2]), convert(w[3]), d, words + i);
+      hn::StoreInterleaved4(convert(w[0]), convert(w[1]), convert(w[2]), convert(w[3]), d,
+                            words + i);
       i += 4 * kLanes;
     }
   };
@@ -86,7 +87,8 @@ void RunDropout(const siluet_dropout& dropout, Direction direction, GradientInpu
       y = buffer.data();
     }
 
-    const DropoutMask<T, kTileElements<T>> mask(shared_dropping, seed, dropout.stream, tile.offset, tile.Size());
+    const DropoutMask<T, kTileElements<T>> mask(shared_dropping, seed, dropout.stream, tile.offset,
+                                                tile.Size());
     T* result = stage.Open(out, tile, buffer.data());
     const auto dropping = shared_dropping;  // a copy that no store can alias
     if (forward) {

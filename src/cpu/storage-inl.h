@@ -124,7 +124,7 @@ class Storage {
       if (count >= kElements) return Coder::Widen(elements);
     }
     return Coder::Widen(count >= kElements ? hn::LoadU(D(), elements)
-                                                   : hn::LoadN(D(), elements, count));
+                                           : hn::LoadN(D(), elements, count));
   }
 
   static SILUET_INLINE void Store(const Parts& parts, Stored* to, size_t count = kElements) {

@@ -1,4 +1,4 @@
-// GELU and its two common approximations, each held to its own definition.
+// GELU, exact and fast, and its two common approximations, each held to its own definition.
 
 namespace siluet::SILUET_TARGET {
 

@@ -74,7 +74,9 @@ class Tanh {
     const V n = MulAdd(square, Polynomial<kSmallCoth<T>>(square), Add(r, Splat<V>(1)));
     const V half_power = ShiftBitsLeft<kMantissaBits<T>>(rounded);
     const V half = Splat<V>(0.5);
-    return Div(NegMulAdd(Sub(half, half_power), n, r), MulSub(Add(half_power, half), n, r));
+    const V plus = Add(half_power, half);
+    const V divisor = kHasFma ? MulSub(plus, n, r) : FusedMulAdd(plus, n, Neg(r));
+    return Div(NegMulAdd(Sub(half, half_power), n, r), divisor);
   }
 
   Exponential<V, Extreme::kHuge> growth_{{2}};

@@ -29,8 +29,8 @@ std::vector<T> Samples(size_t per_range, double scale = 1) {
 
     // Kinks, the ends of the type, and the ends of the formulas' ranges, each with its neighbours.
     std::vector<T> edges{0, Limits::min(), Limits::max(), Limits::infinity(), Limits::quiet_NaN()};
-    for (const double edge : {0.25, 1.5, 2.5, 3.0, 6.0, 7.4, 7.875, 9.1, 9.25, 11.0, 11.125, 14.875,
-                              16.4, 22.0, 26.3, 39.0}) {
+    for (const double edge : {0.25, 1.5, 2.5, 3.0, 5.5, 6.0, 7.4, 7.875, 9.1, 9.25, 11.0, 11.125,
+                              14.875, 16.4, 22.0, 26.3, 39.0}) {
       edges.push_back(static_cast<T>(edge));
     }
     for (const int exponent : {30, 60, 126, 149, 240, 250, 500, 1022, 1074, 1200}) {

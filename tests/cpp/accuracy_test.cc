@@ -42,5 +42,15 @@ TEST(Goal, ForgivesOnlyADerivativeNearItsZero) {
   EXPECT_GT(error(Direction::kForward, -1), 8);
 }
 
+TEST(Goal, TakesAnAbsoluteBoundInPlaceOfUlpsOrBesideARounding) {
+  const auto error = [](siluet_dtype dtype, Direction direction, double exact, double miss) {
+    return Goal<double>(kFormats[dtype], direction, {exact, exact, 0, true}).Error(exact + miss);
+  };
+  EXPECT_EQ(error(SILUET_FLOAT32, Direction::kForward, 0, 0x1p-20), 4);
+  EXPECT_EQ(error(SILUET_FLOAT32, Direction::kForward, 100, 0x1p-20), 4);
+  EXPECT_EQ(error(SILUET_FLOAT64, Direction::kBackward, 1, 0x1p-18), 8);
+  EXPECT_EQ(error(SILUET_FLOAT16, Direction::kForward, 1.5, 0x1p-20 + 0x1p-11), 0.5);
+}
+
 }  // namespace
 }  // namespace siluet::accuracy

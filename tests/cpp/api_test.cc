@@ -41,6 +41,8 @@ TEST(Api, PassesParametersAndTheirDefaults) {
   EXPECT_EQ(out[0], -0.02);
   gelu(x, out, Approximate::tanh);
   EXPECT_NEAR(out[0], -0.0454023059, 1e-10);
+  gelu(x, out, Approximate::fast);
+  EXPECT_NEAR(out[0], -0.0455002639, 0x1p-20);
 }
 
 TEST(Api, TellsTheSixteenBitTypesApart) {
@@ -140,6 +142,14 @@ TEST(Api, IgnoresAndKeepsTheCallersFloatingPointModes) {
   EXPECT_EQ(std::fegetround(), FE_UPWARD);
   std::fesetenv(&original);
   EXPECT_TRUE(SameBits(x, expected));
+}
+
+TEST(Api, KeepsTheCallersExceptionFlags) {
+  std::array<float, 4> x{NAN, -INFINITY, -200, 1e-40F};
+  std::feclearexcept(FE_ALL_EXCEPT);
+  std::feraiseexcept(FE_DIVBYZERO);
+  silu(x, x);
+  EXPECT_EQ(std::fetestexcept(FE_ALL_EXCEPT), FE_DIVBYZERO);
 }
 
 }  // namespace

@@ -126,6 +126,21 @@ TEST(Dense, MatchesItsDefinitionBothWays) {
   }
 }
 
+TEST(Dense, PassesNoGradientThroughAFlatPart) {
+  const Floats x{1};
+  const Floats weight{-1, 4};
+  const Floats bias{0, 0};
+  Dense layer(SILUET_RELU, 1, weight, bias);
+  Floats out(2);
+  Floats grad_x(1);
+  Floats grad_weight(2);
+  Floats grad_bias(2);
+  layer.forward(x, out);
+  layer.backward(Floats{INFINITY, 0.25}, x, grad_x, grad_weight, grad_bias);
+  EXPECT_EQ(grad_x, Floats{1});
+  EXPECT_EQ(grad_weight, (Floats{0, 0.25}));
+}
+
 TEST(FeedForward, MatchesItsDefinitionBothWays) {
   for (const auto& [rows, width, hidden] : kShapes) {
     const Floats x = Normal<float>(rows * width, 1, 1);

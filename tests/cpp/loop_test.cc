@@ -84,6 +84,32 @@ TYPED_TEST(Loop, AnyLengthOffsetAndStoreGivesTheSameBitsAndTouchesNothingElse) {
   });
 }
 
+TEST(ValueAndSlope, AreThoseOfTheSeparateKernels) {
+  const auto x = Samples<float>(2000);
+  const std::vector<float> ones(x.size(), 1);
+  for (const cpu::Target& target : SupportedTargets()) {
+    for (const Case& subject : Cases({-1.3})) {
+      SCOPED_TRACE(subject.Label() + " on " + target.name);
+      auto value = x;
+      auto slope = x;
+      target.value_and_slope_kernel(subject.activation)({.parameter = subject.parameter,
+                                                         .x = value.data(),
+                                                         .out = value.data(),
+                                                         .slope = slope.data()},
+                                                        0, x.size());
+      for (const Direction direction : kDirections) {
+        auto alone = x;
+        target.kernel(subject.activation, SILUET_FLOAT32, direction)(
+            {subject.parameter, ones.data(), x.data(), alone.data()}, 0, x.size());
+        const auto& together = direction == Direction::kForward ? value : slope;
+        for (size_t i = 0; i < x.size(); ++i) {
+          ASSERT_TRUE(std::isnan(x[i]) ? std::isnan(together[i]) : together[i] == alone[i]) << x[i];
+        }
+      }
+    }
+  }
+}
+
 // Products of two 16-bit numbers are exact in float32, and meet every kind of tie.
 TYPED_TEST(Loop, RoundsOnceToNearestEven) {
   const auto grad = Samples<TypeParam>(100);

@@ -9,7 +9,7 @@
 
 #include "accuracy/expect_contract.h"
 #include "cpp/support.h"
-#include "siluet/fused.h"
+#include "siluet/fused.hpp"
 #include "siluet/siluet.hpp"
 
 namespace siluet::accuracy {
@@ -149,6 +149,26 @@ TYPED_TEST(Simulation, BatchNorm) {
       ExpectClose(get<3>(device), get<3>(cpu));
     }
   }
+}
+
+TEST(Device, PassesNoGradientThroughAFlatPart) {
+  const std::vector<float> x{-1, 1, -1, 1};
+  const std::vector<float> grad{INFINITY, 2, NAN, 2};
+  const std::vector<float> expected{0, 2, 0, 2};
+  std::vector<float> out(4);
+  std::vector<float> unused(4);
+  relu_backward(grad, x, out, Device());
+  EXPECT_EQ(out, expected);
+  glu_backward({SILUET_RELU}, grad, x, x, out, unused, Device());
+  EXPECT_EQ(out, expected);
+
+  siluet_norm norm{};  // of mean 0 and variance 1
+  norm.activation = SILUET_RELU;
+  norm.batch = 4;
+  norm.channels = norm.spatial = 1;
+  check(siluet_batch_norm_input_gradient(&norm, grad.data(), x.data(), nullptr, nullptr, 0,
+                                         out.data(), Device()));
+  EXPECT_EQ(out, expected);
 }
 
 TEST(Device, RefusesWhatItHasNoKernelFor) {

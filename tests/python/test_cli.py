@@ -45,6 +45,8 @@ def test_apply(x):
     np.save("in.npy", x)
     assert main(["apply", "gelu", "--approximate", "tanh", "in.npy", "-o", "out.npy"]) == 0
     assert_same(np.load("out.npy"), siluet.gelu(x, approximate="tanh"))
+    assert main(["apply", "gelu", "--approximate", "fast", "in.npy", "-o", "out.npy"]) == 0
+    assert_same(np.load("out.npy"), siluet.gelu(x, approximate="fast"))
     assert main(["apply", "silu", "in.npy", "--grad", "in.npy", "-o", "out.npy"]) == 0
     assert_same(np.load("out.npy"), siluet.silu_backward(x, x))
     assert main(["apply", "silu", "in.npy", "-o", "in.npy"]) == 1

@@ -37,6 +37,20 @@ def test_threads_follow_affinity():
     assert run_python("-c", code, SILUET_NUM_THREADS="").stdout == "1\n"
 
 
+@pytest.mark.parametrize(
+    ("own", "openmp", "expected"),
+    [("", "1", 1), ("", "1,4", 1), ("3", "1", 3), ("", "4096", None), ("", "many", None)],
+)
+def test_openmps_variable_caps_the_default_threads(own, openmp, expected):
+    def threads(**environment):
+        return int(
+            run_python("-c", "import siluet; print(siluet.get_num_threads())", **environment).stdout
+        )
+
+    expected = expected or threads(SILUET_NUM_THREADS="", OMP_NUM_THREADS="")
+    assert threads(SILUET_NUM_THREADS=own, OMP_NUM_THREADS=openmp) == expected
+
+
 def test_threads_start_at_the_first_large_call():
     code = """
 import os, numpy, siluet

@@ -66,6 +66,7 @@ def strided(a):
 
 LAYOUTS = [np.asarray, channels_last, strided]
 SHAPES = [(2, 1), (300, 33), (5, 1100), (1, 3, 2), (3, 40, 7, 7), (2, 3, 67, 71), (30, 24, 10, 10)]
+SHAPES += [(3, 17, 2100), (2, 170, 200)]  # enough blocks of channels for each to stay whole
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -137,7 +138,7 @@ def test_any_activation_equals_the_two_steps(kind, name):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, channels_last])
-@pytest.mark.parametrize("shape", [(40, 6, 5000), (2, 4, 300_000)])
+@pytest.mark.parametrize("shape", [(40, 6, 5000), (2, 4, 300_000), (2, 32, 70_000)])
 @pytest.mark.parametrize("kind", NORMS)
 def test_threads_and_working_in_place_change_no_bit(kind, shape, layout):
     forward, backward = NORMS[kind]

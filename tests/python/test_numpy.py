@@ -6,9 +6,11 @@ import tracemalloc
 import dask.array as da
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import special, stats
 
 import siluet
 from siluet._catalog import FUNCTIONS
@@ -68,6 +70,43 @@ def test_extreme_inputs_raise_no_warning():
         assert_same(siluet.silu([-np.inf, np.nan, np.inf, -1e300]), [0, np.nan, np.inf, 0])
 
 
+@pytest.mark.parametrize("out_type", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_casting_their_results_raises_none_either(dtype, out_type):
+    x = np.array([np.nan, -np.inf, np.inf, 0] * 10, dtype)
+    with np.errstate(all="raise"):
+        out = siluet.tanh(x, out=np.empty(40, out_type))
+    assert_same(out.astype(float), [np.nan, -1, 1, 0.0] * 10)
+
+
+def test_a_cast_that_overflows_is_still_reported():
+    with pytest.warns(RuntimeWarning, match="overflow"):
+        siluet.relu(np.float32([1e9]), out=np.empty(1, np.float16))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_fast_gelu_is_near_the_exact_one_and_has_its_limits(dtype):
+    x = normal(100_000, dtype, scale=3)
+    wide = x.astype(float)
+    value, slope = wide * special.ndtr(wide), special.ndtr(wide) + wide * stats.norm.pdf(wide)
+    assert np.abs(siluet.gelu(x, approximate="fast") - value).max() <= 2**-20
+    assert np.abs(siluet.gelu_backward(1, x, approximate="fast") - slope).max() <= 2**-18
+
+    ends = np.array([-np.inf, -1e30, 0, 1e30, np.inf, np.nan], dtype)
+    assert_same(siluet.gelu(ends, approximate="fast"), np.maximum(ends, 0))
+    slopes = siluet.gelu_backward(1, ends[ends != 0], approximate="fast")
+    assert_same(slopes, np.array([0, 0, 1, 1, np.nan], dtype))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_far_from_zero_the_self_gated_give_x_itself_and_the_bounded_their_bound(dtype):
+    x = np.linspace(45 if dtype is np.float64 else 18, 90, 5000).astype(dtype)
+    for result in (siluet.silu(x), siluet.swish(x, beta=1.5), siluet.gelu(x, approximate="tanh")):
+        assert_same(result, x)
+    for result in (siluet.sigmoid(x), siluet.tanh(x), -siluet.tanh(-x)):
+        assert_same(result, np.ones_like(x))
+
+
 _steps = st.sampled_from([1, 1, 2, -1, -3])
 
 
@@ -111,6 +150,21 @@ def test_a_broadcast_input_and_a_strided_output():
 def test_unaligned_arrays():
     x = np.frombuffer(b"\0" + normal(100).tobytes(), np.float32, offset=1)
     assert_same(siluet.silu(x), siluet.silu(x.copy()))
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [(pl.Int64, pl.Float64), (pl.Float32, pl.Float32), (pl.Float64, pl.Float64)],
+)
+def test_polars_series_pass_through(given, expected):
+    x = pl.Series("x", [1, None, -2], given)
+    for result, values in (
+        (siluet.tanh(x), np.tanh([1, -2])),
+        (siluet.leaky_relu(x, negative_slope=0.25), [1, -0.5]),
+        (siluet.relu_backward(x, x), [1, 0]),
+    ):
+        assert (result.name, result.dtype, result[1]) == ("x", expected, None)
+        np.testing.assert_allclose(result.drop_nulls(), values, rtol=5e-7)
 
 
 def test_pandas_objects_pass_through():

@@ -45,6 +45,28 @@ def test_second_derivatives_that_peers_got_wrong():
         assert torch.autograd.grad(slope, x)[0].item() == pytest.approx(second)
 
 
+def test_fast_gelu(device):
+    x, grad = 3 * torch.randn(2, 50_003, device=device)
+    grad = grad.sign()
+    ours = value_and_gradients(st.GELU("fast"), leaves(x), grad)
+    exact = value_and_gradients(F.gelu, leaves(x, dtype=torch.float64), grad)
+    assert ours[0].grad_fn.name().startswith("_")
+    for actual, expected, bound in zip(ours, exact, (2**-20, 2**-18), strict=True):
+        torch.testing.assert_close(actual.double(), expected, rtol=0, atol=bound)
+    assert torch.equal(torch.func.vmap(st.GELU("fast"))(x), F.gelu(x))
+
+
+@pytest.mark.parametrize("name", ["relu", "relu6", "hardsigmoid", "hardswish"])
+def test_an_infinite_gradient_stops_at_a_flat_part(device, name):
+    x = torch.tensor([-4.0, 4.0], device=device)
+    ours, theirs = (
+        value_and_gradients(lambda x, f=f: f(x).sqrt(), leaves(x), torch.ones(2))
+        for f in (getattr(st, name), pytorchs(name))
+    )
+    assert ours[1][0] == 0
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_in_place_keeps_the_input_for_backward(device):
     x = torch.tensor([-4.0, 2.0], device=device, requires_grad=True)
     y = x.clone()

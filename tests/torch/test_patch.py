@@ -440,3 +440,18 @@ def test_the_feed_forward_block_keeps_half_of_the_wide_tensors():
         saved_bytes(m, x, parameters=m.parameters())[1] - x.nbytes for m in twins(Mlp(16))
     )
     assert 2 * ours == theirs
+
+
+def test_a_square_root_of_relu_has_finite_gradients(device):
+    plain = nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU()).to(device).double()
+    patched = st.patch(copy.deepcopy(plain).float())
+    x = torch.randn(8, 3, 32, 32, device=device)
+    y = patched(x)
+    assert y.grad_fn.name().startswith("_")
+    y.sqrt().sum().backward()
+    plain(x.double()).sqrt().sum().backward()
+    assert all(parameter.grad.isfinite().all() for parameter in patched.parameters())
+    # The root's slope is steep near 0, where float32 has few digits left.
+    torch.testing.assert_close(
+        patched[1].weight.grad.double(), plain[1].weight.grad, rtol=1e-3, atol=0
+    )

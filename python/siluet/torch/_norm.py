@@ -114,7 +114,9 @@ class _Normalize(Function):
         plan = ctx.plan
         if needs_expression(grad):
             inputs = x, weight, bias
-            gradients = differentiate(lambda *v: plan.expression(*v, *statistics.unbind()), inputs, grad)
+            gradients = differentiate(
+                lambda *v: plan.expression(*v, *statistics.unbind()), inputs, grad
+            )
             return *gradients, None, None
 
         x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
@@ -253,9 +255,7 @@ def layer_norm(
     def normalize(x: Tensor, weight: Maybe, bias: Maybe, *_: Tensor) -> Tensor:
         return F.layer_norm(x, shape, weight, bias, eps)
 
-    if not (
-        _fit(activation, x, -1, weight, bias) and x.is_cpu and x.shape[-1:] == shape
-    ):
+    if not (_fit(activation, x, -1, weight, bias) and x.is_cpu and x.shape[-1:] == shape):
         return activate(normalize(x, weight, bias), activation)
     plan = _Plan(activation, (x.numel() // shape[0], shape[0], 1, False, 1), eps, normalize)
     return _run(plan, x, weight, bias)
