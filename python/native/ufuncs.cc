@@ -153,17 +153,16 @@ int Promote(PyObject* self, PyArray_DTypeMeta* const* types, PyArray_DTypeMeta* 
   return 0;
 }
 
-// NumPy lists only loops of its older kind in a ufunc's `types`, from which Polars and others
-// choose their output's type. So ours are entered there by hand, narrowest first as NumPy's own
-// are.
+// NumPy lists only loops of its older kind in a ufunc's `types`, so ours are entered there by hand.
+// Polars gives its output the first of them that can hold its input, and cannot write float16.
 void ListTypes(PyUFuncObject* ufunc, int arrays) {
-  constexpr std::array<char, 3> kListed{NPY_HALF, NPY_FLOAT, NPY_DOUBLE};
+  constexpr std::array<char, 3> kListed{NPY_FLOAT, NPY_DOUBLE, NPY_HALF};
   static std::deque<std::vector<char>> tables;
   std::vector<char>& table = tables.emplace_back();
   for (const char type : kListed) {
     for (int i = 0; i < ufunc->nargs; ++i) {
       const bool is_parameter = i >= arrays && i < ufunc->nin;
-      table.push_back(is_parameter ? kListed.back() : type);
+      table.push_back(is_parameter ? char{NPY_DOUBLE} : type);
     }
   }
   ufunc->types = table.data();

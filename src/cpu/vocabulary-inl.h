@@ -94,6 +94,9 @@ SILUET_INLINE V Lookup(const std::array<Lane<V>, kSize>& table, V key) {
 // Whether MulAdd rounds only once.
 inline constexpr bool kHasFma = HWY_NATIVE_FMA;
 
+// Whether Div is always correctly rounded.
+inline constexpr bool kDividesExactly = true;
+
 // Whether MulByFloorPow2 is one instruction.
 inline constexpr bool kScalesQuickly = kLikeAvx512;
 

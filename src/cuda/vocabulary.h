@@ -27,6 +27,7 @@ template <class V>
 inline constexpr int kLookupBits = 0;
 
 inline constexpr bool kHasFma = true;
+inline constexpr bool kDividesExactly = false;
 inline constexpr bool kScalesQuickly = false;
 inline constexpr bool kPrefersFractions = false;
 

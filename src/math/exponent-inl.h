@@ -61,8 +61,8 @@ class Exponent {
 };
 
 // e^(x / kDivisor) = 2^k e^(r / kDivisor). For a divisor that is a power of two, r takes one
-// operation fewer than a remainder in base 2, and is exact.
-template <class V, class Range, Extreme kExtreme, int kDivisor = 1>
+// operation fewer than a remainder in base 2, if the formula has room for a shortened ln 2.
+template <class V, class Range, Extreme kExtreme, int kDivisor = 1, bool kMayShorten = true>
 struct NaturalReduction {
   using T = Lane<V>;
 
@@ -76,7 +76,7 @@ struct NaturalReduction {
  private:
   SILUET_INLINE V Remainder(V x) const {
     const V k = exponent.k();
-    if constexpr (kHasFma && sizeof(T) == sizeof(float)) {
+    if constexpr (kMayShorten && kHasFma && sizeof(T) == sizeof(float)) {
       // The nearest float to ln 2 is unusually near: kOrdinaryExponent times its error is under
       // 2^-23. So its low part counts only where there is an excess.
       constexpr Pair<T> kStep = Narrow<T>(kLn2);

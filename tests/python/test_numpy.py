@@ -154,7 +154,7 @@ def test_unaligned_arrays():
 
 @pytest.mark.parametrize(
     ("given", "expected"),
-    [(pl.Int64, pl.Float64), (pl.Float32, pl.Float32), (pl.Float64, pl.Float64)],
+    [(pl.Int64, pl.Float64), (pl.Int8, None), (pl.Float32, pl.Float32), (pl.Float64, pl.Float64)],
 )
 def test_polars_series_pass_through(given, expected):
     x = pl.Series("x", [1, None, -2], given)
@@ -163,7 +163,8 @@ def test_polars_series_pass_through(given, expected):
         (siluet.leaky_relu(x, negative_slope=0.25), [1, -0.5]),
         (siluet.relu_backward(x, x), [1, 0]),
     ):
-        assert (result.name, result.dtype, result[1]) == ("x", expected, None)
+        assert (result.name, result[1]) == ("x", None)
+        assert result.dtype == expected if expected else result.dtype.is_float()
         np.testing.assert_allclose(result.drop_nulls(), values, rtol=5e-7)
 
 

@@ -83,6 +83,25 @@ def test_in_place_is_noticed_by_autograd():
         product.backward()
 
 
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda x, w, b: st.batch_norm_act(x, None, None, w, b, True),
+        lambda x, w, b: st.batch_norm_act(x, b.detach(), w.detach() ** 2, w, b),
+        lambda x, w, b: st.group_norm_act(x, 2, w, b),
+        lambda x, w, b: st.layer_norm_act(x, [8], w, b),
+        lambda x, w, b: st.swiglu(w, b) * st.silu(x),
+    ],
+)
+def test_saved_tensors_may_come_back_with_other_strides(block):
+    inputs, grad = [torch.randn(4, 8, 6, 8), *torch.randn(2, 8)], torch.randn(4, 8, 6, 8)
+    expected = value_and_gradients(block, leaves(*inputs), grad)
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda saved: torch.stack([saved.detach()] * 2, -1)[..., 0], lambda saved: saved
+    ):
+        torch.testing.assert_close(value_and_gradients(block, leaves(*inputs), grad), expected)
+
+
 def _dropout(x):
     torch.manual_seed(1)
     return st.alpha_dropout(x, 0.3, True, activation="selu")

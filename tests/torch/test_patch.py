@@ -455,3 +455,12 @@ def test_a_square_root_of_relu_has_finite_gradients(device):
     torch.testing.assert_close(
         patched[1].weight.grad.double(), plain[1].weight.grad, rtol=1e-3, atol=0
     )
+
+
+def test_pytorchs_gelu_refuses_other_forms_at_every_size():
+    model = st.patch(nn.Sequential(nn.LayerNorm(64), nn.GELU("fast")))
+    for rows in (2, 128):
+        with pytest.raises(RuntimeError, match="approximate"):
+            model(torch.randn(rows, 64))
+    model = st.patch(nn.Sequential(nn.LayerNorm(64), st.GELU("fast")))
+    assert model(torch.randn(128, 64)).grad_fn.name() == "_NormalizeBackward"

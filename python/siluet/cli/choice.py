@@ -37,7 +37,8 @@ class Choice:
         add = parser.add_argument
         add("activation", type=activation_name, metavar="ACTIVATION", help=", ".join(FUNCTIONS))
         for option, (name, default) in _OPTIONS.items():
-            add(flag(option), type=type(default), help=f"for {name} ({default})")
+            forms = f": {', '.join(GELU_FORMS)}" if option == "approximate" else ""
+            add(flag(option), type=type(default), help=f"for {name}{forms} ({default})")
 
     @classmethod
     def from_arguments(cls, arguments: Namespace) -> "Choice":

@@ -47,12 +47,17 @@ class _Plan(NamedTuple):
     def expression(self, x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
         return self.activation.expression(self.normalize(x, weight, bias, *statistics))
 
+    def arrange(self, x: Tensor, weight: Maybe, bias: Maybe) -> tuple[Tensor, Maybe, Maybe]:
+        """The inputs in the layouts and types that the kernels take."""
+        dtype = _parameter_type(x)
+        return _arranged(x, self.shape[3]), _widened(weight, dtype), _widened(bias, dtype)
+
     def again(self, statistics: Tensor, x: Tensor, weight: Maybe, bias: Maybe) -> Tensor:
         """BatchNorm's result, during backward."""
         measured = statistics.contiguous().unbind()
         if needs_expression(x):
             return self.expression(x, weight, bias, *measured)
-        x = _arranged(x, self.shape[3])
+        x, weight, bias = self.arrange(x, weight, bias)
         return _forward(self._replace(measures=False), x, weight, bias, measured)[0]
 
 
@@ -119,7 +124,7 @@ class _Normalize(Function):
             )
             return *gradients, None, None
 
-        x = _arranged(x, plan.shape[3])  # a hook on saved tensors may have changed its layout
+        x, weight, bias = plan.arrange(x, weight, bias)  # a hook may have changed their layout
         grad_x = new_like(x)
         if grad.stride() != x.stride():
             grad = grad_x.copy_(grad)  # the kernel then works in place
@@ -154,7 +159,7 @@ def _is_channels_last(x: Tensor) -> bool:
 
 
 def _fit(activation: Activation, x: Tensor, axis: int, *arrays: Maybe) -> bool:
-    """Whether x has a kernel, and the arrays are what PyTorch accepts along its axis, of one type."""
+    """Whether x has a kernel, and the arrays are of one type that PyTorch accepts on its axis."""
     if is_eager() and USUAL_CALLS.are_floats(x, axis, arrays):
         return activation.takes_parameter()
     if not (activation.has_kernel(x) and x.dim() > max(axis, 0)):
@@ -182,7 +187,7 @@ def _run(
     plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any] = (None, None)
 ) -> Tensor:
     dtype = _parameter_type(x)
-    x, weight, bias = _arranged(x, plan.shape[3]), _widened(weight, dtype), _widened(bias, dtype)
+    x, weight, bias = plan.arrange(x, weight, bias)
     widened = _widened(running[0], dtype), _widened(running[1], dtype)
     if records(x, weight, bias):
         out = _Normalize.run(x, weight, bias, plan, widened)

@@ -21,13 +21,20 @@ def _always(name: str) -> Describe:
     return lambda _: activation
 
 
+def _gelu(module: Any) -> Activation | None:
+    """PyTorch's own module refuses siluet's further forms, and must go on doing so."""
+    if module.approximate not in ("none", "tanh") and not hasattr(module, SAME_AS_BASE):
+        return None
+    return named("gelu", {"approximate": module.approximate})
+
+
 _TORCH = "torch.nn.modules.activation"
 _HUGGING_FACE = "transformers.activations"
 
 # By the class that defines `forward`, so that subclasses count unless they override it.
 _ACTIVATIONS: dict[str, Describe] = {
     f"{_TORCH}.SiLU": _always("silu"),
-    f"{_TORCH}.GELU": lambda m: named("gelu", {"approximate": m.approximate}),
+    f"{_TORCH}.GELU": _gelu,
     f"{_TORCH}.SELU": _always("selu"),
     f"{_TORCH}.ELU": lambda m: Activation("elu", m.alpha),
     f"{_TORCH}.ReLU": _always("relu"),
