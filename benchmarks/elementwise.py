@@ -106,7 +106,7 @@ def report(cells: dict[tuple[str, str, bool], Any], sides: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=[*EXPONENTIAL, *LINEAR])
+    parser.add_argument("names", nargs="*", default=[*EXPONENTIAL, "gelu_fast", *LINEAR])
     parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--without", nargs="+", choices=PEERS, default=[])
     arguments = parser.parse_args()

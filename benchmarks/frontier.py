@@ -12,7 +12,7 @@ import elementwise
 import peers
 from peers import PEERS, Operands
 from siluet.cli import figures
-from timing import print_table
+from timing import Call, print_table
 from workloads import remove_page_faults
 
 EXACT: dict[str, Callable[[Any], Any]] = {
@@ -21,8 +21,15 @@ EXACT: dict[str, Callable[[Any], Any]] = {
     "elu": lambda x: np.where(x > 0, x, np.expm1(x)),
     "tanh": np.tanh,
 }
-SIDES = {"siluet": peers.siluet_c, **PEERS}
-MARKERS = "osD^vP"
+FAST = "siluet, fast GELU"
+MARKERS = "osD^vPXh*"
+
+
+def fast_gelu(name: str, operands: Operands) -> Call | None:
+    return peers.siluet_c("gelu_fast", operands) if name == "gelu" else None
+
+
+SIDES = {"siluet": peers.siluet_c, **PEERS, FAST: fast_gelu}
 
 
 def worst_errors(name: str) -> dict[str, float]:
@@ -42,20 +49,22 @@ def worst_errors(name: str) -> dict[str, float]:
 def main() -> None:
     remove_page_faults()
     peers.use_threads(1)
-    figure, axes = figures.panels(["SiLU", "GELU", "ELU", "tanh"], 3.4, figures.WIDE)
+    figure, axes = figures.panels(["SiLU", "GELU", "ELU", "tanh"], 3.7, figures.WIDE)
     rows = []
     for name, axis in zip(EXACT, axes, strict=True):
         errors, times = worst_errors(name), elementwise.measure(name, "float32", False, PEERS)
+        if FAST in errors:
+            times[FAST] = elementwise.measure("gelu_fast", "float32", False, [])["siluet"]
         rows.append([name, *(f"{errors[s]:,.1f}" if s in errors else "" for s in SIDES)])
         for side, marker in zip(SIDES, MARKERS, strict=True):
             point = errors.get(side, np.nan), 1 / times.get(side, np.nan)
             axis.plot(*point, marker=marker, linestyle="none", markersize=8, label=side)
         axis.axvspan(0.2, 4, color="#009e73", alpha=0.08, linewidth=0)
-        axis.set(xscale="log", xlim=(0.2, 2e7), xticks=[1, 1e2, 1e4, 1e6])
+        axis.set(xscale="log", xlim=(0.2, 1e8), xticks=[1, 1e2, 1e4, 1e6])
         axis.set_ylim(0, 1.15 / min(times[side] for side in errors))
     axes[0].set_ylabel("Elements a nanosecond")
     figure.supxlabel("Worst error in ULP, for 0.001 ≤ |x| ≤ 5; shaded within 4 ULP", size="medium")
-    figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(handles=axes[0].lines, loc="outside upper center", ncols=5, frameon=False)
     (Path(__file__).parents[1] / "docs/images/frontier.png").write_bytes(
         figures.render(figure, "png")
     )

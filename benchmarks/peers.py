@@ -127,7 +127,7 @@ _XNNPACK = {
 _KNOWN["gelu_fast"], _XNNPACK["gelu_fast"] = _KNOWN["gelu"], _XNNPACK["gelu"]
 NAMES = {name: _KNOWN.get(name, Names(None, None, None, None)) for name in ACTIVATIONS}
 LINEAR = ("relu", "leaky_relu", "relu6", "hardsigmoid", "hardswish", "identity")
-EXPONENTIAL = [name for name in NAMES if name not in LINEAR]
+EXPONENTIAL = [name for name in NAMES if name not in (*LINEAR, "gelu_fast")]
 
 
 def siluet_c(name: str, operands: Operands) -> Call:

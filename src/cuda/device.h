@@ -68,8 +68,19 @@ inline void Check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
+// The fewest blocks that a multiprocessor must hold, or 0 to let the compiler choose. For sums of
+// four columns a thread, it would spill a register to make room for a fourth block.
 template <Form kForm, class Body>
-__global__ __launch_bounds__(kBlockThreads) void Kernel(const __grid_constant__ Body body) {
+constexpr int FewestBlocks() {
+  if constexpr (kForm == Form::kColumnSums) {
+    return std::tuple_size_v<std::invoke_result_t<Body, unsigned, unsigned>> == 4 ? 3 : 0;
+  }
+  return 0;
+}
+
+template <Form kForm, class Body>
+__global__ __launch_bounds__(kBlockThreads, FewestBlocks<kForm, Body>()) void Kernel(
+    const __grid_constant__ Body body) {
   if constexpr (kForm == Form::kIndependent) {
     body(blockIdx.x, threadIdx.x);
   } else if constexpr (kForm == Form::kBlockSum) {
