@@ -5,6 +5,8 @@
 // with
 //   Value(range, x), Derivative(range, x)   which need not care for NaN
 //   Reach()                                 the largest |x| of the Ordinary range
+//
+// Each notes its worst errors in float32, over all inputs and CPU targets, from `make sweep`.
 
 // clang-format off
 #include "math/arithmetic-inl.h"

@@ -53,11 +53,13 @@ class ExponentialLinear {
   T rate_;
 };
 
+// Worst at α = 1: the value 1.00 ULP at -0.286867708, the derivative 2.41 at -41.5919876.
 template <class V>
 struct Elu : ExponentialLinear<V, false> {
   explicit Elu(double alpha) : ExponentialLinear<V, false>(alpha) {}
 };
 
+// Worst: the value 1.92 ULP at -0.152589262, the derivative 2.27 at -41.4659882.
 template <class V>
 struct Selu : ExponentialLinear<V, true> {
   Selu() : ExponentialLinear<V, true>(kSeluSaturation.hi) {}

@@ -3,6 +3,7 @@
 namespace siluet::SILUET_TARGET {
 
 // With a = |x|: x Φ(x) = max(x, 0) - a Φ(-a), which cancels on neither side.
+// Worst: the value 3.89 ULP at -8.62562847, the derivative 4.07 at -12.8633966.
 template <class V>
 class Gelu {
   using T = Lane<V>;
@@ -48,6 +49,7 @@ class Gelu {
 
 // Gelu's form, held to an absolute error alone. The tail's sixteenth root is a short polynomial, so
 // there is no exponential and no division.
+// Worst: the value 4.7e-7 at 4.17585278, the derivative 2.6e-6 at 0.11459288.
 template <class V>
 class GeluFast {
  public:
@@ -80,6 +82,7 @@ class GeluFast {
 };
 
 // x σ(z), with z = 2 √(2/π) (x + 0.044715 x³). In the tail z is large, and needs double length.
+// Worst: the value 3.59 ULP at -3.19600987, the derivative 7.48 at -4.96732903.
 template <class V>
 class GeluTanh {
   using T = Lane<V>;
@@ -129,6 +132,7 @@ class GeluTanh {
   }
 };
 
+// Worst: the value 3.56 ULP at -3.10793996, the derivative 7.11 at -9.78974533.
 template <class V>
 struct GeluSigmoid : Swish<V> {
   GeluSigmoid() : Swish<V>(kGeluSigmoidBeta) {}

@@ -24,6 +24,7 @@ struct Identity : Selecting<V> {
   SILUET_INLINE V Derivative(auto /*range*/, V /*x*/) const { return Splat<V>(1); }
 };
 
+// Exact.
 template <class V>
 struct Relu : Selecting<V>, PartlyFlat {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Max(x, Splat<V>(0)); }
@@ -32,6 +33,7 @@ struct Relu : Selecting<V>, PartlyFlat {
   }
 };
 
+// Worst at a slope of 0.01: the value 0.84 ULP at -2.55221734e+38, the derivative 0.24 at -inf.
 template <class V>
 class LeakyRelu : public ExponentFree<V> {
   using T = Lane<V>;
@@ -52,12 +54,14 @@ class LeakyRelu : public ExponentFree<V> {
   T lowest_;  // keeps a zero slope from meeting -∞
 };
 
+// Exact.
 template <class V>
 struct Relu6 : Selecting<V>, PartlyFlat {
   SILUET_INLINE V Value(auto /*range*/, V x) const { return Min(Max(x, Splat<V>(0)), Splat<V>(6)); }
   SILUET_INLINE V Derivative(auto /*range*/, V x) const { return SlopeBetween(x, 0, 6, 1); }
 };
 
+// Worst: the value 1.33 ULP at -5.96046448e-07, the derivative 0.33 at -2.00012183.
 template <class V>
 struct HardSigmoid : ExponentFree<V>, PartlyFlat {
   // Adding before scaling keeps the digits near -3.
@@ -67,6 +71,7 @@ struct HardSigmoid : ExponentFree<V>, PartlyFlat {
   SILUET_INLINE V Derivative(auto /*range*/, V x) const { return SlopeBetween(x, -3, 3, 1.0 / 6); }
 };
 
+// Worst: the value 2.48 ULP at 0.00194513809, the derivative 1.33 at 2.50000072.
 template <class V>
 struct HardSwish : ExponentFree<V>, PartlyFlat {
   SILUET_INLINE V Value(auto range, V x) const {

@@ -17,6 +17,7 @@ SILUET_INLINE V TimesLogisticSlope(V factor, const auto& e) {
   return e.excess.Restore(Div(Mul(e.TimesBottom(factor), top), Mul(divisor, divisor)));
 }
 
+// Worst: the value 3.08 ULP at -15.3034277, the derivative 5.60 at -16.6465759.
 template <class V>
 class Sigmoid {
  public:
@@ -35,6 +36,7 @@ class Sigmoid {
   Decay<V> decay_;
 };
 
+// Worst: the value 3.93 ULP at -1.87483311, the derivative 5.60 at -8.32328796.
 template <class V>
 class Tanh {
  public:
@@ -82,6 +84,7 @@ class Tanh {
   Exponential<V, Extreme::kHuge> growth_{{2}};
 };
 
+// Worst: the value 3.12 ULP at -3.45489478, the derivative 3.08 at -15.3034277.
 template <class V>
 class Softplus {
  public:

@@ -10,6 +10,7 @@ SILUET_INLINE V SelfGatedSlope(V offset, V w, const auto& e) {
   return e.excess.Restore(Div(e.TimesBottom(MulAdd(w, top, g)), Mul(g, g)));
 }
 
+// Worst: the value 3.36 ULP at -1.87257922, the derivative 6.38 at -16.6628094.
 template <class V>
 class Silu {
  public:
@@ -26,6 +27,7 @@ class Silu {
   Decay<V> decay_;
 };
 
+// Worst at β = 0.7: the value 3.65 ULP at -11.3983946, the derivative 6.93 at -23.8182468.
 template <class V>
 class Swish {
   using T = Lane<V>;
@@ -54,6 +56,7 @@ class Swish {
 
 // With e = e^-x and h = 1 / (2 + 4e), x tanh(softplus x) = x / (e + ½ + h). In this form the
 // error of e enters once; as a ratio of quadratics in e^x, Mish would round too often.
+// Worst: the value 3.19 ULP at -68.6926956, the derivative 6.29 at -4.89239311.
 template <class V>
 class Mish {
  public:
