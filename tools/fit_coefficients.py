@@ -377,13 +377,13 @@ def header() -> Iterator[str]:
             "kCoth",
             "2^r = (P(r²) + r) / (P(r²) - r) for |r| ≤ ½",
             partial(fit_coth, slope=+mp.ln2),
-            every,
+            (FLOAT, *ROUGH),
         ),
         (
             "kNaturalCoth",
             "e^r in that form, for |r| ≤ ln(2) / 2",
             partial(fit_coth, slope=mpf(1)),
-            every,
+            (FLOAT, *ROUGH),
         ),
         (
             "kGaussian",

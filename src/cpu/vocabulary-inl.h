@@ -100,8 +100,10 @@ inline constexpr bool kDividesExactly = true;
 // Whether MulByFloorPow2 is one instruction.
 inline constexpr bool kScalesQuickly = kLikeAvx512;
 
-// Whether an exponential is quicker as a fraction than from a table.
-inline constexpr bool kPrefersFractions = !kLikeAvx512;
+// Whether an exponential is taken as a fraction, which is quicker than any but AVX-512's table. It
+// rounds so often that only trying every input shows the bound to hold, so doubles do without it.
+template <class V>
+inline constexpr bool kPrefersFractions = !kLikeAvx512 && sizeof(Lane<V>) == sizeof(float);
 
 // Whether the lanes use a GPU's approximations.
 template <class V>

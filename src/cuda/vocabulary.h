@@ -29,6 +29,8 @@ inline constexpr int kLookupBits = 0;
 inline constexpr bool kHasFma = true;
 inline constexpr bool kDividesExactly = false;
 inline constexpr bool kScalesQuickly = false;
+
+template <class V>
 inline constexpr bool kPrefersFractions = false;
 
 template <int kShift, class Table, class V>

@@ -127,7 +127,7 @@ class GeluTanh {
       const V lo = MulAdd(FusedMulSub(x, x, square), Splat<V>(kGeluTanhCubic.hi),
                           MulAdd(square, Splat<V>(kCubic.lo), Splat<V>(kConstant.lo)));
       // A fraction holds a little past its interval, so it can do with k from the high part.
-      return Exp2ToDivideBy(range, x, Pair<V>{hi, lo}, kPrefersFractions ? hi : Add(hi, lo));
+      return Exp2ToDivideBy(range, x, Pair<V>{hi, lo}, kPrefersFractions<V> ? hi : Add(hi, lo));
     }
   }
 };

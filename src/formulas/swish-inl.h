@@ -41,15 +41,25 @@ class Swish {
   SILUET_INLINE V Value(auto range, V x) const {
     const T lowest = beta_.hi > 0 ? decay_.lowest : -kInfinity<T>;
     const T highest = beta_.hi < 0 ? decay_.highest : kInfinity<T>;
-    return TimesLogistic(Confine(range, x, lowest, highest), decay_.ToDivideBy(range, x));
+    return TimesLogistic(Confine(range, x, lowest, highest), Exp(range, x));
   }
   SILUET_INLINE V Derivative(auto range, V x) const {
     const V finite = decay_.Confined(range, x);
     const V z = MulAdd(finite, Splat<V>(beta_.hi), Mul(finite, Splat<V>(beta_.lo)));
-    return SelfGatedSlope(Splat<V>(1), z, decay_.ToDivideBy(range, x));
+    return SelfGatedSlope(Splat<V>(1), z, Exp(range, x));
   }
 
  private:
+  // e^-βx. No sweep can try every β, and at worst a fraction's roundings add up to 4.3 ULP.
+  template <class Range>
+  SILUET_INLINE auto Exp(Range range, V x) const {
+    if constexpr (Range::kRough) {
+      return decay_.ToDivideBy(range, x);
+    } else {
+      return decay_(range, x);
+    }
+  }
+
   Exponential<V, Extreme::kHuge> decay_;
   Pair<T> beta_;
 };

@@ -102,10 +102,6 @@ template <class T>
 inline constexpr auto kCoth = nullptr;
 template <>  // error 0.03
 inline constexpr std::array kCoth<float>{0x1.715476p+1F, 0x1.d93032p-4F, -0x1.e31e6ep-11F};
-template <>  // error 0.01
-inline constexpr std::array kCoth<double>{0x1.71547652b82fep+1,   0x1.d9303fea2f852p-4,
-                                          -0x1.e50096de359fdp-11, 0x1.63144f20c2912p-17,
-                                          -0x1.10f399e03aa3ap-23, 0x1.a452217e13564p-30};
 template <>  // error 7.37
 inline constexpr std::array kCoth<ForFloat16>{0x1.71550ep+1F, 0x1.d80116p-4F};
 template <>  // error 7.37
@@ -116,13 +112,6 @@ template <class T>
 inline constexpr auto kNaturalCoth = nullptr;
 template <>  // error 0.02
 inline constexpr std::array kNaturalCoth<float>{0x1p+1F, 0x1.5554fap-3F, -0x1.6a4594p-9F};
-template <>  // error 0.00
-inline constexpr std::array kNaturalCoth<double>{0x1p+1,
-                                                 0x1.555555555552ap-3,
-                                                 -0x1.6c16c16bd6e41p-9,
-                                                 0x1.1566aab8035c9p-14,
-                                                 -0x1.bbd397566840ep-20,
-                                                 0x1.63411cc1ead4ep-25};
 template <>  // error 7.38
 inline constexpr std::array kNaturalCoth<ForFloat16>{0x1.00006ap+1F, 0x1.547a1cp-3F};
 template <>  // error 7.38

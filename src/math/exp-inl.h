@@ -70,7 +70,7 @@ SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range /*range*/, V x, Pair<V> rate,
 // r coth(r ln(2) / 2): an even function that hardly varies.
 template <class V, class Range>
 SILUET_INLINE auto Exp2ToDivideBy(Range range, V x, Pair<V> rate, V estimate) {
-  if constexpr (kPrefersFractions) {
+  if constexpr (kPrefersFractions<V>) {
     const Exponent<V> exponent(x, estimate);
     Excess<V, Range, Extreme::kHuge> excess(exponent.k());
     const V r = exponent.Remainder(range, x, rate);
@@ -120,7 +120,7 @@ struct Decay : Exponential<V, Extreme::kHuge> {
 
   template <class Range>
   SILUET_INLINE auto ToDivideBy(Range range, V x) const {
-    if constexpr (kPrefersFractions) {
+    if constexpr (kPrefersFractions<V>) {
       const NaturalReduction<V, Range, Extreme::kHuge, -1> reduced(this->Confined(range, x));
       const V r = reduced.r;
       const V c = Polynomial<kNaturalCoth<Aim<Range, V>>>(Mul(r, r));
