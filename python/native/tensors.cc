@@ -128,10 +128,8 @@ class UsualCalls {
     if (!data || DtypeOf(*data) != SILUET_FLOAT32 || data->ndim < 2 || CountOf(*data) == 0)
       return false;
     const int64_t length = data->shape[axis < 0 ? data->ndim - 1 : axis];
-    for (const nb::handle array : arrays) {
-      if (FloatVector(array, length) == nullptr) return false;
-    }
-    return true;
+    return std::all_of(arrays.begin(), arrays.end(),
+                       [&](nb::handle array) { return FloatVector(array, length) != nullptr; });
   }
 
  private:

@@ -160,7 +160,7 @@ struct Passes {
   static void AddMoments(const Tile& tile, const T* x, const T* centres, SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
       const auto centre = AsDoubles(line.Coefficient(centres));
-      constexpr size_t kParts = sizeof(double) / sizeof(T);
+      constexpr size_t kParts = std::tuple_size_v<decltype(centre)>;
       std::array<RunningSum<Lanes<double>>, kParts> plain{};
       std::array<RunningSum<Lanes<double>>, kParts> weighted{};
       line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {

@@ -9,8 +9,7 @@ void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint3
                const Convert convert) {
   const hn::ScalableTag<uint32_t> d;
   constexpr size_t kLanes = hn::MaxLanes(d);
-  size_t i = 0;
-  const auto fill = [&](auto... vector) SILUET_LAMBDA {
+  const auto fill = [&](size_t i, auto... vector) SILUET_LAMBDA {
     for (const auto& w :
          RandomWords<kRounds>(seed, stream, first + i / 4, hn::Iota(d, vector * kLanes)...)) {
       hn::StoreInterleaved4(convert(w[0]), convert(w[1]), convert(w[2]), convert(w[3]), d,
@@ -18,8 +17,9 @@ void FillWords(uint64_t seed, uint64_t stream, size_t first, size_t count, uint3
       i += 4 * kLanes;
     }
   };
-  while (i + 16 * kLanes <= count) fill(0U, 1U, 2U, 3U);
-  while (i < count) fill(0U);
+  size_t done = 0;
+  for (; done + 16 * kLanes <= count; done += 16 * kLanes) fill(done, 0U, 1U, 2U, 3U);
+  for (; done < count; done += 4 * kLanes) fill(done, 0U);
 }
 
 // Which of up to kCapacity consecutive elements are dropped.

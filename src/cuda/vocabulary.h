@@ -83,7 +83,7 @@ template <class U>
 SILUET_INLINE U SplatWord(uint32_t word) { return word; }
 SILUET_INLINE uint32_t Add(uint32_t a, uint32_t b) { return a + b; }
 SILUET_INLINE bool Lt(uint32_t a, uint32_t b) { return a < b; }
-SILUET_INLINE uint32_t SwapHalves(uint32_t word) { return word << 16 | word >> 16; }
+SILUET_INLINE uint32_t SwapHalves(uint32_t word) { return std::rotl(word, 16); }
 SILUET_INLINE uint32_t Xor3(uint32_t a, uint32_t b, uint32_t c) { return a ^ b ^ c; }
 // clang-format on
 

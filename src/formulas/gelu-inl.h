@@ -132,7 +132,7 @@ class GeluTanh {
   }
 };
 
-// Worst: the value 3.56 ULP at -3.10793996, the derivative 7.11 at -9.78974533.
+// Worst: the value 3.17 ULP at -16.7386475, the derivative 7.11 at -9.78974533.
 template <class V>
 struct GeluSigmoid : Swish<V> {
   GeluSigmoid() : Swish<V>(kGeluSigmoidBeta) {}

@@ -27,7 +27,7 @@ class Silu {
   Decay<V> decay_;
 };
 
-// Worst at β = 0.7: the value 3.65 ULP at -11.3983946, the derivative 6.93 at -23.8182468.
+// Worst at β = 0.7: the value 3.18 ULP at -16.9343224, the derivative 6.93 at -23.8182468.
 template <class V>
 class Swish {
   using T = Lane<V>;
