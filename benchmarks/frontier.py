@@ -23,6 +23,7 @@ EXACT: dict[str, Callable[[Any], Any]] = {
 }
 FAST = "siluet, fast GELU"
 MARKERS = "osD^vPXh*"
+COLOURS = {"ggml": "0.55", FAST: "#0072b2"}  # the others take the cycle's
 
 
 def fast_gelu(name: str, operands: Operands) -> Call | None:
@@ -58,7 +59,14 @@ def main() -> None:
         rows.append([name, *(f"{errors[s]:,.1f}" if s in errors else "" for s in SIDES)])
         for side, marker in zip(SIDES, MARKERS, strict=True):
             point = errors.get(side, np.nan), 1 / times.get(side, np.nan)
-            axis.plot(*point, marker=marker, linestyle="none", markersize=8, label=side)
+            axis.plot(
+                *point,
+                marker=marker,
+                linestyle="none",
+                markersize=8,
+                label=side,
+                color=COLOURS.get(side),
+            )
         axis.axvspan(0.2, 4, color="#009e73", alpha=0.08, linewidth=0)
         axis.set(xscale="log", xlim=(0.2, 1e8), xticks=[1, 1e2, 1e4, 1e6])
         axis.set_ylim(0, 1.15 / min(times[side] for side in errors))

@@ -24,7 +24,7 @@ class ExponentialLinear {
   }
 
   SILUET_INLINE V Derivative(auto range, V x) const {
-    const auto e = SaturationTimesExp(range, Confine(range, x, kLowest, Reach()));
+    auto e = SaturationTimesExp(range, Confine(range, x, kLowest, Reach()));
     const V negative_side = e.excess.Restore(MulAdd(e.scale, e.rest, e.scale));
     return IfThenElse(Gt(x, Splat<V>(0)), Splat<V>(kSlope), negative_side);
   }
@@ -43,7 +43,7 @@ class ExponentialLinear {
 
   template <class Range>
   SILUET_INLINE Parts<Range> SaturationTimesExp(Range /*range*/, V x) const {
-    const NaturalReduction<V, Range, Extreme::kTiny> reduced(x, Splat<V>(rate_));
+    NaturalReduction<V, Range, Extreme::kTiny> reduced(x, Splat<V>(rate_));
     const V r = reduced.r;
     return {reduced.exponent.Times(Splat<V>(saturation_), reduced.excess),
             MulAdd(Mul(r, r), Polynomial<kExpm1<Aim<Range, V>>>(r), r), reduced.excess};

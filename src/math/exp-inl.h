@@ -51,7 +51,7 @@ template <Extreme kExtreme, class V, class Range>
 SILUET_INLINE Power<V, Range, kExtreme> Exp2(Range range, V x, Pair<V> rate, V estimate) {
   constexpr int kBits = kLookupBits<V>;
   const Exponent<V, kBits> exponent(x, estimate);
-  Excess<V, Range, kExtreme> excess(exponent.k());  // const would make GCC copy it through memory
+  Excess<V, Range, kExtreme> excess(exponent.k());
   const V r = exponent.Remainder(range, x, rate);
   const V polynomial = Polynomial<kExp2<Aim<Range, V>, kBits>>(r);
   return {exponent.Scale(excess), Range::kRough ? polynomial : Mul(r, polynomial), excess};
@@ -121,7 +121,7 @@ struct Decay : Exponential<V, Extreme::kHuge> {
   template <class Range>
   SILUET_INLINE auto ToDivideBy(Range range, V x) const {
     if constexpr (kPrefersFractions<V>) {
-      const NaturalReduction<V, Range, Extreme::kHuge, -1> reduced(this->Confined(range, x));
+      NaturalReduction<V, Range, Extreme::kHuge, -1> reduced(this->Confined(range, x));
       const V r = reduced.r;
       const V c = Polynomial<kNaturalCoth<Aim<Range, V>>>(Mul(r, r));
       return Fraction<V, Range>{reduced.exponent.Scale(reduced.excess), Sub(c, r), Add(c, r),

@@ -13,7 +13,7 @@ SILUET_INLINE Power<V, Range, Extreme::kTiny> Gaussian(Range range, V a) {
     const V square = Mul(a, a);
     // A shortened ln 2 takes GELU to 3.89 ULP, which leaves no room for any other difference.
     constexpr bool kMayShorten = Range::kRough || (kDividesExactly && !kHasPieces<V>);
-    const NaturalReduction<V, Range, Extreme::kTiny, -2, kMayShorten> reduced(square);
+    NaturalReduction<V, Range, Extreme::kTiny, -2, kMayShorten> reduced(square);
     const V r = Range::kRough ? reduced.r : Add(reduced.r, ProductError(a, a, square));
     const V polynomial = Polynomial<kGaussian<Aim<Range, V>>>(r);
     return {reduced.exponent.Scale(reduced.excess), Range::kRough ? polynomial : Mul(r, polynomial),

@@ -53,7 +53,8 @@ SILUET_INLINE V Confine(Range range, V x, Lane<V> lowest, Lane<V> highest) {
 enum class Extreme : uint8_t { kHuge, kTiny };
 
 // The whole part of an exponent beyond kOrdinaryExponent. It is taken out of a power of two before
-// the arithmetic, and the result is divided by it afterwards.
+// the arithmetic, and the result is divided by it afterwards. A local that holds one should not be
+// const, or GCC copies it through memory and the Whole range takes twice as long.
 template <class V, class Range, Extreme kExtreme>
 struct Excess {
   SILUET_INLINE explicit Excess(V /*exponent*/) {}
