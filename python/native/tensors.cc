@@ -128,8 +128,9 @@ class UsualCalls {
     if (!data || DtypeOf(*data) != SILUET_FLOAT32 || data->ndim < 2 || CountOf(*data) == 0)
       return false;
     const int64_t length = data->shape[axis < 0 ? data->ndim - 1 : axis];
-    return std::all_of(arrays.begin(), arrays.end(),
-                       [&](nb::handle array) { return FloatVector(array, length) != nullptr; });
+    bool fit = true;
+    for (const nb::handle array : arrays) fit = fit && FloatVector(array, length) != nullptr;
+    return fit;
   }
 
  private:
