@@ -115,6 +115,56 @@ SILUET_API siluet_status siluet_batch_norm_fold(const siluet_norm* norm, size_t 
                                                 void* kernel, void* bias,
                                                 const siluet_executor* executor);
 
+// ---- RMSNorm, and norms with a second input. Below, norm(x) includes the weight and the bias.
+
+// How the second input joins in. The last three are for LayerNorm and RMSNorm only.
+typedef SILUET_ENUM(siluet_join){
+    SILUET_NO_JOIN,         // f(norm(x))
+    SILUET_NORM_THEN_ADD,   // f(norm(x) + other), as in ResNet
+    SILUET_ADD_THEN_NORM,   // sum = x + other, and then f(norm(sum)), as in transformers
+    SILUET_GATE_THEN_NORM,  // norm(x * f(other)), as in Mamba 2
+    SILUET_NORM_THEN_GATE,  // norm(x) * f(other), as in Qwen3-Next
+} siluet_join;
+
+// The four arrays have x's type and layout. A call needs only those that it uses.
+typedef struct siluet_joined_norm {
+  siluet_norm norm;
+  // RMSNorm, which has LayerNorm's shape and subtracts no mean. `variance` then holds the mean
+  // square, and `mean` holds zeros or is NULL.
+  bool rms;
+  siluet_join join;
+  const void* other;
+  // SILUET_ADD_THEN_NORM's forward writes this, and normalizes it as it was rounded. Its backward
+  // takes the sum as x, needs no `other`, and gives the gradient of both addends in grad_x.
+  void* sum;
+  const void* grad_sum;  // the gradient of the sum's other uses, to add to grad_x; NULL for none
+  void* grad_other;      // written by the other joins' backward. It may be any input but x.
+} siluet_joined_norm;
+
+SILUET_API siluet_status siluet_joined_norm_workspace_size(const siluet_joined_norm* joined,
+                                                           const siluet_executor* executor,
+                                                           size_t* bytes);
+
+SILUET_API siluet_status siluet_joined_norm_forward(const siluet_joined_norm* joined, const void* x,
+                                                    void* out, const siluet_executor* executor);
+
+SILUET_API siluet_status siluet_joined_norm_backward(const siluet_joined_norm* joined,
+                                                     const void* grad, const void* x, void* grad_x,
+                                                     void* grad_weight, void* grad_bias,
+                                                     const siluet_executor* executor);
+
+// The two of BatchNorm's steps that SILUET_NORM_THEN_ADD changes.
+
+SILUET_API siluet_status siluet_joined_batch_norm_apply(const siluet_joined_norm* joined,
+                                                        const void* x, void* out,
+                                                        const siluet_executor* executor);
+
+// Also writes grad_other, which is the gradient before the activation. To finish, give that to
+// siluet_batch_norm_input_gradient as `grad`, with SILUET_IDENTITY as the activation.
+SILUET_API siluet_status siluet_joined_batch_norm_parameter_gradients(
+    const siluet_joined_norm* joined, const void* grad, const void* x, void* grad_weight,
+    void* grad_bias, const siluet_executor* executor);
+
 // ---- Dropout behind an activation (SILUET_IDENTITY for none)
 
 // Element i takes word i % 8 / 2 of Philox4x32-7, with the counter (i / 8, stream) and the seed as

@@ -195,63 +195,75 @@ void AddRandom(nb::module_& m) {
 
 // Holds addresses only: the caller keeps the arrays alive.
 void AddNorm(nb::module_& m) {
-  using Norm = siluet_norm;
+  using Norm = siluet_joined_norm;
   nb::class_<Norm> c(m, "Norm");
   Define(c, "__init__",
          [](Norm* self, Function f, NormShape shape, double eps, Data weight, Data bias, Data mean,
             Data variance) {
            const auto rest =
                std::tuple(eps, weight, bias, mean, variance, nullptr, nullptr, 0.0, nullptr);
-           *self = Make<Norm>(f, std::tuple_cat(shape, rest));
+           *self = {};
+           self->norm = Make<siluet_norm>(f, std::tuple_cat(shape, rest));
          });
+  c.def(
+      "set_join",
+      [](Norm& self, bool rms, unsigned join, Data other, Data sum, Data grad_sum,
+         Data grad_other) {
+        self = {self.norm,         rms,         static_cast<siluet_join>(join),
+                other.pointer,     sum.pointer, grad_sum.pointer,
+                grad_other.pointer};
+      },
+      nb::arg("rms"), nb::arg("join"), nb::arg("other").none(), nb::arg("sum").none(),
+      nb::arg("grad_sum").none(), nb::arg("grad_other").none());
   c.def(
       "set_running",
       [](Norm& self, Data mean, Data variance, double momentum) {
-        self.running_mean = mean.pointer;
-        self.running_variance = variance.pointer;
-        self.momentum = momentum;
+        self.norm.running_mean = mean.pointer;
+        self.norm.running_variance = variance.pointer;
+        self.norm.momentum = momentum;
       },
       nb::arg().none(), nb::arg().none(), nb::arg());
-  c.def("set_workspace", [](Norm& self, Data workspace) { self.workspace = workspace.pointer; });
+  c.def("set_workspace",
+        [](Norm& self, Data workspace) { self.norm.workspace = workspace.pointer; });
   c.def("workspace_size", [](const Norm& self, const Executor* on) {
     size_t bytes = 0;
-    check(siluet_norm_workspace_size(&self, on, &bytes));
+    check(siluet_joined_norm_workspace_size(&self, on, &bytes));
     return bytes;
   });
   Define(c, "forward", [](const Norm& self, Data x, Data out, const Executor* on) {
-    check(siluet_norm_forward(&self, x.pointer, out.pointer, on));
+    check(siluet_joined_norm_forward(&self, x.pointer, out.pointer, on));
   });
   Define(c, "backward",
          [](const Norm& self, Data grad, Data x, Data grad_x, Data grad_weight, Data grad_bias,
             const Executor* on) {
-           check(siluet_norm_backward(&self, grad.pointer, x.pointer, grad_x.pointer,
-                                      grad_weight.pointer, grad_bias.pointer, on));
+           check(siluet_joined_norm_backward(&self, grad.pointer, x.pointer, grad_x.pointer,
+                                             grad_weight.pointer, grad_bias.pointer, on));
          });
   Define(c, "statistics", [](const Norm& self, Data x, const Executor* on) {
-    check(siluet_batch_norm_statistics(&self, x.pointer, on));
+    check(siluet_batch_norm_statistics(&self.norm, x.pointer, on));
   });
   Define(c, "update_running", [](const Norm& self, size_t count, const Executor* on) {
-    check(siluet_batch_norm_update_running(&self, count, on));
+    check(siluet_batch_norm_update_running(&self.norm, count, on));
   });
   Define(c, "apply", [](const Norm& self, Data x, Data out, const Executor* on) {
-    check(siluet_batch_norm_apply(&self, x.pointer, out.pointer, on));
+    check(siluet_joined_batch_norm_apply(&self, x.pointer, out.pointer, on));
   });
   Define(c, "parameter_gradients",
          [](const Norm& self, Data grad, Data x, Data grad_weight, Data grad_bias,
             const Executor* on) {
-           check(siluet_batch_norm_parameter_gradients(&self, grad.pointer, x.pointer,
-                                                       grad_weight.pointer, grad_bias.pointer, on));
+           check(siluet_joined_batch_norm_parameter_gradients(
+               &self, grad.pointer, x.pointer, grad_weight.pointer, grad_bias.pointer, on));
          });
-  Define(
-      c, "input_gradient",
-      [](const Norm& self, Data grad, Data x, Data grad_weight, Data grad_bias, size_t count,
-         Data grad_x, const Executor* on) {
-        check(siluet_batch_norm_input_gradient(&self, grad.pointer, x.pointer, grad_weight.pointer,
-                                               grad_bias.pointer, count, grad_x.pointer, on));
-      });
+  Define(c, "input_gradient",
+         [](const Norm& self, Data grad, Data x, Data grad_weight, Data grad_bias, size_t count,
+            Data grad_x, const Executor* on) {
+           check(siluet_batch_norm_input_gradient(&self.norm, grad.pointer, x.pointer,
+                                                  grad_weight.pointer, grad_bias.pointer, count,
+                                                  grad_x.pointer, on));
+         });
   Define(c, "fold",
          [](const Norm& self, size_t fan_in, Data kernel, Data bias, const Executor* on) {
-           check(siluet_batch_norm_fold(&self, fan_in, kernel.pointer, bias.pointer, on));
+           check(siluet_batch_norm_fold(&self.norm, fan_in, kernel.pointer, bias.pointer, on));
          });
 }
 

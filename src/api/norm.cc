@@ -11,52 +11,71 @@
 namespace siluet {
 namespace {
 
+NormOperands OperandsOf(const siluet_norm* norm) { return {*NotNull("norm", norm)}; }
+
+NormOperands OperandsOf(const siluet_joined_norm* joined) {
+  NotNull("joined", joined);
+  return {joined->norm,
+          joined->rms,
+          {joined->join, joined->other, joined->sum, joined->grad_sum, joined->grad_other}};
+}
+
+void CheckJoin(const NormOperands& norm) {
+  const JoinOperands& join = norm.join;
+  if (join.kind > SILUET_NORM_THEN_GATE) {
+    Refuse("unknown join number ", static_cast<unsigned>(join.kind));
+  }
+  if (!norm.IsLayer() && (norm.rms || join.kind == SILUET_ADD_THEN_NORM || join.IsGated())) {
+    Refuse(norm.rms ? "RMSNorm" : "this join", " needs one group with a spatial size of 1, but",
+           " groups is ", norm.groups, " and spatial is ", norm.spatial);
+  }
+  // An input that would be ignored is most likely a mistake.
+  if (join.kind == SILUET_NO_JOIN && join.other != nullptr) Refuse("other is given, but no join");
+  if (join.kind != SILUET_ADD_THEN_NORM && join.grad_sum != nullptr) {
+    Refuse("grad_sum is given, but this join has no sum");
+  }
+}
+
 class NormCall {
  public:
-  NormCall(const siluet_norm* norm, const Executor* executor)
-      : norm_(*NotNull("norm", norm)),
-        executor_(executor),
-        size_(CheckedElementSize(norm_.dtype)),
-        parameter_size_(std::max(size_, sizeof(float))),
-        count_(CheckedCount({norm_.batch, norm_.channels, norm_.spatial})),
-        per_channel_(CheckedCount({norm_.batch, norm_.spatial})),
-        backend_(IsBatch() ? BackendFor(executor, norm_.dtype) : GroupBackend()) {
-    CheckActivation(norm_.activation, norm_.parameter);
-    if (!std::isfinite(norm_.eps) || norm_.eps < 0) {
-      Refuse("eps is ", norm_.eps, ", but must be finite and not negative");
-    }
-    if (!IsBatch() && norm_.channels % norm_.groups != 0) {
-      Refuse(norm_.channels, " channels do not divide into ", norm_.groups, " groups");
-    }
-    if (norm_.spatial == 1) norm_.channels_last = true;  // the same order, in longer runs
-  }
+  // Takes a siluet_norm or a siluet_joined_norm.
+  NormCall(const auto* norm, const Executor* executor) : NormCall(OperandsOf(norm), executor) {}
 
   size_t WorkspaceSize() const { return count_ > 0 ? backend_.NormWorkspace(norm_) : 0; }
 
   void Forward(const void* x, void* out) {
-    const Array output = CheckedOutput("out", out, {nullptr, x});
-    CheckStatisticsAsOutputs({Data("x", x), output});
-    if (IsBatch()) CheckRunning(per_channel_, {Data("x", x), output});
+    const Array input = Data("x", x);
+    const Array other = Other();
+    const Array output = CheckedOutput("out", out, {input, other});
+    const Array sum = HasSum() ? CheckedOutput("sum", norm_.join.sum, {input, other}) : Absent();
+    sum.CheckApart({output});
+    CheckStatisticsAsOutputs({input, other, output, sum});
+    if (norm_.IsBatch()) CheckRunning(per_channel_, {input, other, output});
     ProvideWorkspace();
     if (count_ == 0) return ZeroStatistics();
-    if (!IsBatch()) return GroupBackend().GroupForward(norm_, x, out, executor_);
+    if (!norm_.IsBatch()) return backend_.GroupForward(norm_, x, out, executor_);
     backend_.BatchForward(norm_, x, out, executor_);
     if (norm_.running_mean != nullptr) backend_.UpdateRunning(norm_, per_channel_, executor_);
   }
 
   void Backward(GradientInputs inputs, void* grad_x, ParameterGradients gradients) {
-    const Array output = CheckedOutput("grad_x", grad_x, inputs);
-    CheckAsOutputs(gradients,
-                   {Data("grad", inputs.grad), Data("x", inputs.x), output, Mean(), Variance()});
+    const Array x = Data("x", inputs.x);
+    const Array grad = Data("grad", inputs.grad);
+    const Array second =
+        HasSum() ? Array::Optional("grad_sum", norm_.join.grad_sum, count_, size_) : Other();
+    const Array output = CheckedOutput("grad_x", grad_x, {x, grad, second});
+    const Array grad_other = CheckedGradOther(x, grad);
+    grad_other.CheckApart({output});
+    CheckAsOutputs(gradients, {grad, x, second, output, grad_other, Mean(), Variance()});
     ProvideWorkspace();
     if (count_ == 0) return Zero(gradients);
-    if (!IsBatch())
-      return GroupBackend().GroupBackward(norm_, inputs, grad_x, gradients, executor_);
+    if (!norm_.IsBatch())
+      return backend_.GroupBackward(norm_, inputs, grad_x, gradients, executor_);
     backend_.BatchBackward(norm_, inputs, gradients, grad_x, executor_);
   }
 
   NormCall& RequireBatch() {
-    if (!IsBatch()) Refuse("this step is BatchNorm's alone, but groups is ", norm_.groups);
+    if (!norm_.IsBatch()) Refuse("this step is BatchNorm's alone, but groups is ", norm_.groups);
     return *this;
   }
 
@@ -74,12 +93,14 @@ class NormCall {
   }
 
   void Apply(const void* x, void* out) const {
-    CheckedOutput("out", out, {nullptr, x});
+    CheckedOutput("out", out, {Data("x", x), Other()});
     if (count_ > 0) backend_.BatchApply(norm_, x, out, executor_);
   }
 
   void SumGradients(GradientInputs inputs, ParameterGradients gradients) {
-    CheckAsOutputs(gradients, {Data("grad", inputs.grad), Data("x", inputs.x)});
+    const Array grad = Data("grad", inputs.grad);
+    const Array x = Data("x", inputs.x);
+    CheckAsOutputs(gradients, {grad, x, Other(), CheckedGradOther(x, grad)});
     ProvideWorkspace();
     if (count_ == 0) return Zero(gradients);
     backend_.BatchParameterGradients(norm_, inputs, gradients, executor_);
@@ -87,8 +108,8 @@ class NormCall {
 
   void InputGradient(GradientInputs inputs, ParameterGradients sums, size_t count,
                      void* grad_x) const {
-    const Array output = CheckedOutput("grad_x", grad_x, inputs);
-    Data("grad", inputs.grad);
+    const Array output =
+        CheckedOutput("grad_x", grad_x, {Data("x", inputs.x), Data("grad", inputs.grad)});
     if (count > 0) {
       output.CheckApart({Channels("grad_weight", sums.weight), Channels("grad_bias", sums.bias)});
     }
@@ -97,18 +118,18 @@ class NormCall {
 
   // The kernel passes through the normalization's scale, and the bias through all of it.
   void Fold(size_t fan_in, void* kernel, void* bias) const {
-    siluet_norm for_bias = norm_;
+    NormOperands for_bias = norm_;
     for_bias.activation = SILUET_IDENTITY;
     for_bias.batch = for_bias.spatial = 1;
     for_bias.channels_last = false;
-    siluet_norm for_kernel = for_bias;
+    NormOperands for_kernel = for_bias;
     for_kernel.spatial = fan_in;
     for_kernel.bias = for_kernel.mean = nullptr;
     for_bias.dtype = norm_.dtype == SILUET_FLOAT64 ? SILUET_FLOAT64 : SILUET_FLOAT32;
 
-    const NormCall on_bias(&for_bias, executor_);
-    const NormCall on_kernel(&for_kernel, executor_);
-    const Array shift = on_bias.CheckedOutput("the convolution's bias", bias, {nullptr, bias});
+    const NormCall on_bias(for_bias, executor_);
+    const NormCall on_kernel(for_kernel, executor_);
+    const Array shift = on_bias.CheckedOutput("the convolution's bias", bias, {});
     on_kernel.Data("kernel", kernel).CheckApart({shift, Mean(), Variance(), Bias()});
     on_kernel.Apply(kernel, kernel);
     on_bias.Apply(bias, bias);
@@ -117,15 +138,34 @@ class NormCall {
  private:
   using Arrays = std::initializer_list<Array>;
 
-  bool IsBatch() const { return norm_.groups == 0; }
-  const CpuBackend& GroupBackend() const {
-    return CpuBackendFor(executor_, "GroupNorm or LayerNorm");
+  NormCall(const NormOperands& norm, const Executor* executor)
+      : norm_(norm),
+        executor_(executor),
+        size_(CheckedElementSize(norm_.dtype)),
+        parameter_size_(std::max(size_, sizeof(float))),
+        count_(CheckedCount({norm_.batch, norm_.channels, norm_.spatial})),
+        per_channel_(CheckedCount({norm_.batch, norm_.spatial})),
+        backend_(BackendFor(executor, norm_.dtype)) {
+    CheckActivation(norm_.activation, norm_.parameter);
+    if (!std::isfinite(norm_.eps) || norm_.eps < 0) {
+      Refuse("eps is ", norm_.eps, ", but must be finite and not negative");
+    }
+    if (!norm_.IsBatch() && norm_.channels % norm_.groups != 0) {
+      Refuse(norm_.channels, " channels do not divide into ", norm_.groups, " groups");
+    }
+    CheckJoin(norm_);
+    if (norm_.spatial == 1) norm_.channels_last = true;  // the same order, in longer runs
   }
+
+  bool HasJoin() const { return norm_.join.kind != SILUET_NO_JOIN; }
+  bool HasSum() const { return norm_.join.kind == SILUET_ADD_THEN_NORM; }
   size_t StatisticCount() const {
-    return IsBatch() ? norm_.channels : CheckedCount({norm_.batch, norm_.groups});
+    return norm_.IsBatch() ? norm_.channels : CheckedCount({norm_.batch, norm_.groups});
   }
 
   Array Data(const char* name, const void* data) const { return {name, data, count_, size_}; }
+  Array Absent() const { return {"", nullptr, 0, size_}; }
+  Array Other() const { return HasJoin() ? Data("other", norm_.join.other) : Absent(); }
   Array Channels(const char* name, const void* data) const {
     return {name, data, norm_.channels, parameter_size_};
   }
@@ -134,15 +174,25 @@ class NormCall {
   }
   Array Weight() const { return Optional("weight", norm_.weight, norm_.channels); }
   Array Bias() const { return Optional("bias", norm_.bias, norm_.channels); }
-  Array Mean() const { return {"mean", norm_.mean, StatisticCount(), parameter_size_}; }
+  Array Mean() const {
+    if (norm_.rms) return Optional("mean", norm_.mean, StatisticCount());
+    return {"mean", norm_.mean, StatisticCount(), parameter_size_};
+  }
   Array Variance() const { return {"variance", norm_.variance, StatisticCount(), parameter_size_}; }
 
-  Array CheckedOutput(const char* name, const void* data, GradientInputs inputs) const {
+  Array CheckedOutput(const char* name, const void* data, Arrays inputs) const {
     const Array output = Data(name, data);
-    output.CheckSameOrApart(
-        {Data("x", inputs.x), Array::Optional("grad", inputs.grad, count_, size_)});
+    output.CheckSameOrApart(inputs);
     output.CheckApart({Weight(), Bias(), Optional("mean", norm_.mean, StatisticCount()),
                        Optional("variance", norm_.variance, StatisticCount())});
+    return output;
+  }
+
+  // It may not be x, which a second pass reads after the first has written grad_other.
+  Array CheckedGradOther(const Array& x, const Array& grad) const {
+    if (!HasJoin() || HasSum()) return Absent();
+    const Array output = CheckedOutput("grad_other", norm_.join.grad_other, {grad, Other()});
+    output.CheckApart({x});
     return output;
   }
 
@@ -185,7 +235,8 @@ class NormCall {
   }
 
   void ZeroStatistics() const {
-    backend_.Zero(norm_.mean, StatisticCount() * parameter_size_, executor_);
+    if (norm_.mean != nullptr)
+      backend_.Zero(norm_.mean, StatisticCount() * parameter_size_, executor_);
     backend_.Zero(norm_.variance, StatisticCount() * parameter_size_, executor_);
   }
 
@@ -194,7 +245,7 @@ class NormCall {
     backend_.Zero(gradients.bias, norm_.channels * parameter_size_, executor_);
   }
 
-  siluet_norm norm_;
+  NormOperands norm_;
   const Executor* executor_;
   size_t size_;
   size_t parameter_size_;
@@ -266,4 +317,36 @@ siluet_status siluet_batch_norm_input_gradient(const siluet_norm* norm, const vo
 siluet_status siluet_batch_norm_fold(const siluet_norm* norm, size_t fan_in, void* kernel,
                                      void* bias, const siluet_executor* executor) {
   return StatusOf([&] { NormCall(norm, executor).RequireBatch().Fold(fan_in, kernel, bias); });
+}
+
+siluet_status siluet_joined_norm_workspace_size(const siluet_joined_norm* joined,
+                                                const siluet_executor* executor, size_t* bytes) {
+  return StatusOf(
+      [&] { *siluet::NotNull("bytes", bytes) = NormCall(joined, executor).WorkspaceSize(); });
+}
+
+siluet_status siluet_joined_norm_forward(const siluet_joined_norm* joined, const void* x, void* out,
+                                         const siluet_executor* executor) {
+  return StatusOf([&] { NormCall(joined, executor).Forward(x, out); });
+}
+
+siluet_status siluet_joined_norm_backward(const siluet_joined_norm* joined, const void* grad,
+                                          const void* x, void* grad_x, void* grad_weight,
+                                          void* grad_bias, const siluet_executor* executor) {
+  return StatusOf(
+      [&] { NormCall(joined, executor).Backward({grad, x}, grad_x, {grad_weight, grad_bias}); });
+}
+
+siluet_status siluet_joined_batch_norm_apply(const siluet_joined_norm* joined, const void* x,
+                                             void* out, const siluet_executor* executor) {
+  return StatusOf([&] { NormCall(joined, executor).RequireBatch().Apply(x, out); });
+}
+
+siluet_status siluet_joined_batch_norm_parameter_gradients(const siluet_joined_norm* joined,
+                                                           const void* grad, const void* x,
+                                                           void* grad_weight, void* grad_bias,
+                                                           const siluet_executor* executor) {
+  return StatusOf([&] {
+    NormCall(joined, executor).RequireBatch().SumGradients({grad, x}, {grad_weight, grad_bias});
+  });
 }

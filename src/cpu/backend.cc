@@ -29,6 +29,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/channel_grid-inl.h"
 #include "cpu/channel_norm-inl.h"
 #include "cpu/group_norm-inl.h"
+#include "cpu/layer_join-inl.h"
 #include "cpu/layer_norm-inl.h"
 #include "cpu/random-inl.h"
 #include "cpu/box_muller-inl.h"
@@ -49,12 +50,12 @@ auto InComputeType(siluet_dtype dtype, const Use& use) {
 }
 
 template <class T, class Use>
-auto WithGroupNorm(const siluet_norm& norm, const Use& use) {
-  return LayerNorm<T>::Serves(norm) ? use(LayerNorm<T>(norm)) : use(GroupNorm<T>(norm));
+auto WithGroupNorm(const NormOperands& norm, const Use& use) {
+  return norm.IsLayer() ? use(LayerNorm<T>(norm)) : use(GroupNorm<T>(norm));
 }
 
 template <class T>
-auto BatchFeedback(const siluet_norm& norm, ParameterGradients sums, size_t count) {
+auto BatchFeedback(const NormOperands& norm, ParameterGradients sums, size_t count) {
   return [arrays = NormArrays<T>(norm), sums, count](size_t channel) HWY_ATTR {
     return arrays.BatchFeedback(channel, sums.weight, sums.bias, PerValue<T>(count));
   };
@@ -81,22 +82,22 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
-  size_t NormWorkspace(const siluet_norm& norm) const override {
+  size_t NormWorkspace(const NormOperands& norm) const override {
     return sizeof(double) * InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
-             if (norm.groups == 0) return 2 * norm.channels * ChannelGrid<T>(norm).Chunks();
+             if (norm.IsBatch()) return 2 * norm.channels * ChannelGrid<T>(norm).Chunks();
              return WithGroupNorm<T>(
                  norm, [](const auto& group) HWY_ATTR { return group.WorkspaceDoubles(); });
            });
   }
 
-  void BatchStatistics(const siluet_norm& norm, const void* x,
+  void BatchStatistics(const NormOperands& norm, const void* x,
                        const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR { batch.Statistics(x); });
     });
   }
 
-  void UpdateRunning(const siluet_norm& norm, size_t count, const Executor*) const override {
+  void UpdateRunning(const NormOperands& norm, size_t count, const Executor*) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       const NormArrays<T> arrays(norm);
       for (size_t channel = 0; channel < norm.channels; ++channel)
@@ -104,14 +105,14 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
-  void BatchApply(const siluet_norm& norm, const void* x, void* out,
+  void BatchApply(const NormOperands& norm, const void* x, void* out,
                   const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR { batch.Apply(x, out); });
     });
   }
 
-  void BatchForward(const siluet_norm& norm, const void* x, void* out,
+  void BatchForward(const NormOperands& norm, const void* x, void* out,
                     const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor,
@@ -119,7 +120,7 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
-  void BatchParameterGradients(const siluet_norm& norm, GradientInputs inputs,
+  void BatchParameterGradients(const NormOperands& norm, GradientInputs inputs,
                                ParameterGradients gradients,
                                const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
@@ -129,7 +130,7 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
-  void BatchInputGradient(const siluet_norm& norm, GradientInputs inputs, ParameterGradients sums,
+  void BatchInputGradient(const NormOperands& norm, GradientInputs inputs, ParameterGradients sums,
                           size_t count, void* grad_x, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
@@ -138,7 +139,7 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
-  void BatchBackward(const siluet_norm& norm, GradientInputs inputs, ParameterGradients gradients,
+  void BatchBackward(const NormOperands& norm, GradientInputs inputs, ParameterGradients gradients,
                      void* grad_x, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithChannelNorm<T>(norm, executor, [&](const auto& batch) HWY_ATTR {
@@ -152,14 +153,14 @@ class TargetBackend final : public CpuBackend {
     std::fill_n(static_cast<char*>(data), bytes, 0);
   }
 
-  void GroupForward(const siluet_norm& norm, const void* x, void* out,
+  void GroupForward(const NormOperands& norm, const void* x, void* out,
                     const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithGroupNorm<T>(norm, [&](const auto& group) HWY_ATTR { group.Forward(x, out, executor); });
     });
   }
 
-  void GroupBackward(const siluet_norm& norm, GradientInputs inputs, void* grad_x,
+  void GroupBackward(const NormOperands& norm, GradientInputs inputs, void* grad_x,
                      ParameterGradients gradients, const Executor* executor) const override {
     InComputeType(norm.dtype, [&]<class T>(T) HWY_ATTR {
       WithGroupNorm<T>(norm, [&](const auto& group)

@@ -23,7 +23,7 @@ class ChannelGrid {
     size_t channels;
   };
 
-  explicit ChannelGrid(const siluet_norm& norm)
+  explicit ChannelGrid(const NormOperands& norm)
       : channels_last_(norm.channels_last),
         channels_(norm.channels),
         spatial_(norm.spatial),
@@ -41,7 +41,7 @@ class ChannelGrid {
     const size_t wanted =
         std::min(block_channels_ * positions_ / kChunkElements, kMostChunks / blocks_);
     // With enough blocks for the threads, each stays whole, and so in cache from pass to pass.
-    const bool whole = norm.groups == 0 && blocks_ >= kEnoughBlocks && BlockBytes() <= kSharedCache;
+    const bool whole = norm.IsBatch() && blocks_ >= kEnoughBlocks && BlockBytes() <= kSharedCache;
     chunks_ = whole ? 1 : std::clamp<size_t>(wanted, 1, tiles_);
   }
 

@@ -1,5 +1,5 @@
 // Normalization by channel or by group of channels, over the whole of an array: BatchNorm, and one
-// slab of GroupNorm.
+// slab of GroupNorm. The only join that they take is SILUET_NORM_THEN_ADD.
 
 namespace siluet::SILUET_TARGET {
 
@@ -16,15 +16,16 @@ class ChannelNorm {
   using Cell = typename ChannelGrid<T>::Cell;
 
  public:
-  ChannelNorm(const siluet_norm& norm, const Executor* executor)
+  ChannelNorm(const NormOperands& norm, const Executor* executor)
       : arrays_(norm),
         grid_(norm),
         stage_(norm.dtype),
         activator_(norm.activation, norm.parameter),
+        join_(norm.join),
         executor_(executor),
         workspace_(static_cast<double*>(norm.workspace)),
         channels_(norm.channels),
-        group_size_(norm.groups == 0 ? 1 : norm.channels / norm.groups),
+        group_size_(norm.IsBatch() ? 1 : norm.channels / norm.groups),
         group_values_(group_size_ * norm.batch * norm.spatial),
         streams_(norm.batch * norm.channels * norm.spatial * sizeof(T) >= cpu::kStreamingBytes) {}
 
@@ -67,7 +68,7 @@ class ChannelNorm {
   // For each channel, the gradients of its bias (plain) and its weight (weighted). If `grad_x` is
   // given, InputGradient must follow with `after_sums` set.
   SumArrays ParameterGradients(GradientInputs inputs, void* grad_x = nullptr) const {
-    void* keep_in = CanKeepIn(grad_x, inputs) ? grad_x : nullptr;
+    void* keep_in = WhereDzWaits(grad_x, inputs);
     const SumArrays sums = Reduce(
         Normalizing(), [&](const Cell& cell, const Lines& lines, SumArrays cell_sums)
                            HWY_ATTR { AddGradientSums(cell, lines, inputs, keep_in, cell_sums); });
@@ -78,14 +79,14 @@ class ChannelNorm {
   template <class FeedbackOfGroup>
   void InputGradient(GradientInputs inputs, const FeedbackOfGroup& feedback, void* grad_x,
                      bool after_sums) const {
-    const bool kept = after_sums && CanKeepIn(grad_x, inputs);
+    const void* kept_in = after_sums ? WhereDzWaits(grad_x, inputs) : nullptr;
     const auto prepare = [&](size_t channel, size_t line, Lines& lines) HWY_ATTR {
       Normalizing()(channel, line, lines);
       lines.Set(line, feedback(Group(channel)));
     };
     grid_.ForEachCell(executor_, Order::kUp, prepare,
                       [&](const Cell& cell, const Lines& lines)
-                          HWY_ATTR { InputGradient(cell, lines, inputs, kept, grad_x); });
+                          HWY_ATTR { InputGradient(cell, lines, inputs, kept_in, grad_x); });
   }
 
   // ParameterGradients and then InputGradient, for BatchNorm. `feedback` reads `gradients`.
@@ -96,11 +97,11 @@ class ChannelNorm {
       StoreGradients<T>(ParameterGradients(inputs, grad_x), channels_, gradients);
       return InputGradient(inputs, feedback, grad_x, true);
     }
-    const bool keep = CanKeepIn(grad_x, inputs);
+    void* keep_in = WhereDzWaits(grad_x, inputs);
     grid_.ForEachCell(executor_, Order::kUp, Normalizing(),
                       [&](const Cell& cell, Lines& lines) HWY_ATTR {
                         CellSums sums(cell.channels);
-                        AddGradientSums(cell, lines, inputs, keep ? grad_x : nullptr, sums.arrays);
+                        AddGradientSums(cell, lines, inputs, keep_in, sums.arrays);
                         cell.ForEachChannel([&](size_t channel, size_t line) HWY_ATTR {
                           const Sums of_line = sums.arrays.At(line);
                           static_cast<T*>(gradients.bias)[channel] = of_line.plain;
@@ -108,7 +109,7 @@ class ChannelNorm {
                               of_line.weighted * arrays_.InverseDeviation(channel);
                           lines.Set(line, feedback(channel));
                         });
-                        InputGradient(cell, lines, inputs, keep, grad_x);
+                        InputGradient(cell, lines, inputs, keep_in, grad_x);
                       });
   }
 
@@ -146,8 +147,12 @@ class ChannelNorm {
     };
   }
 
-  static void Normalize(const Tile& tile, const T* x, const Lines& lines, T* z) {
+  bool Adds() const { return join_.kind == SILUET_NORM_THEN_ADD; }
+
+  // z, the activation's input.
+  void Normalize(const Tile& tile, const T* x, const Lines& lines, T* z) const {
     Pass::Normalize(tile, x, lines.mean.data(), lines.scale.data(), lines.bias.data(), z);
+    if (Adds()) AddTile(stage_, tile, z, join_.other, z);
   }
 
   void AddMoments(const Cell& cell, const Lines& lines, const void* x, SumArrays sums) const {
@@ -163,10 +168,10 @@ class ChannelNorm {
     Buffer<T> buffer;
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
       T* y = stage_.Open(out, tile, buffer.data());
-      const bool stream = streams_ && x != out && y != buffer.data();
-      T* z = activator_.IsIdentity() && !stream ? y : buffer.data();
+      const bool stream = streams_ && x != out && join_.other != out && y != buffer.data();
+      T* z = activator_.IsIdentity() && !stream && !Adds() ? y : buffer.data();
       Normalize(tile, stage_.Read(x, tile, buffer.data()), lines, z);
-      Upcoming upcoming = stage_.Next(tile, x, stream ? x : out, x);
+      Upcoming upcoming = stage_.Next(tile, Adds() ? join_.other : x, stream ? x : out, x);
       if (ahead > 0) upcoming.back() = stage_.AddressOf(x, tile.offset + ahead);
       activator_.Forward(z, y, tile.Size(), upcoming, stream);
       stage_.Close(out, tile, y);
@@ -181,22 +186,25 @@ class ChannelNorm {
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
       const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
       T* place = keep ? stage_.Open(keep_in, tile, buffers.z.data()) : buffers.z.data();
-      const T* dz =
-          ThroughActivation(tile, inputs, x, lines, buffers, place, keep ? keep_in : inputs.x);
+      const void* third = Adds() ? join_.other : keep ? keep_in : inputs.x;
+      const T* dz = ThroughActivation(tile, inputs, x, lines, buffers, place, third);
       Pass::AddGradientSums(tile, dz, x, lines.mean.data(), sums);
-      if (keep) stage_.Close(keep_in, tile, dz);
+      if (keep && dz == place) stage_.Close(keep_in, tile, dz);
+      if (keep && dz != place && keep_in != inputs.grad) stage_.Write(keep_in, tile, dz);
     });
   }
 
-  void InputGradient(const Cell& cell, const Lines& lines, GradientInputs inputs, bool kept,
-                     void* grad_x) const {
-    const bool stream = streams_ && !kept && grad_x != inputs.x && grad_x != inputs.grad;
+  void InputGradient(const Cell& cell, const Lines& lines, GradientInputs inputs,
+                     const void* kept_in, void* grad_x) const {
+    const bool stream =
+        streams_ && grad_x != kept_in && grad_x != inputs.x && grad_x != inputs.grad;
     Buffers buffers;
     grid_.ForEachTile(cell, [&](const Tile& tile) HWY_ATTR {
       const T* x = stage_.Read(inputs.x, tile, buffers.x.data());
-      const T* dz = kept ? stage_.Read(grad_x, tile, buffers.z.data())
-                         : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(),
-                                             stream ? inputs.x : grad_x);
+      const T* dz = kept_in != nullptr
+                        ? stage_.Read(kept_in, tile, buffers.z.data())
+                        : ThroughActivation(tile, inputs, x, lines, buffers, buffers.z.data(),
+                                            stream ? inputs.x : grad_x);
       T* dx = stage_.Open(grad_x, tile, buffers.z.data());
       T* staged = stream ? buffers.z.data() : dx;
       const auto differentiate = grid_.FitsOwnCache() ? Pass::template Differentiate<false>
@@ -227,22 +235,26 @@ class ChannelNorm {
     return Total(workspace_, channels_, grid_.Chunks(), 2 * channels_);
   }
 
-  // Whether dz can wait in grad_x between the passes, unrounded, and need not be computed twice.
-  // Where it would leave the cache meanwhile, computing it twice is the quicker.
-  bool CanKeepIn(const void* grad_x, GradientInputs inputs) const {
-    return grad_x != nullptr && grad_x != inputs.x && stage_.IsExact() &&
-           !activator_.IsIdentity() && (!streams_ || grid_.FitsSharedCache());
+  // Where dz waits between the passes, so that it is not computed twice; or null. With a join it is
+  // grad_other's value. Otherwise grad_x may hold it unrounded, but where it would leave the cache
+  // meanwhile, computing it twice is the quicker.
+  void* WhereDzWaits(void* grad_x, GradientInputs inputs) const {
+    if (Adds()) return join_.grad_other;
+    const bool keeps = grad_x != inputs.x && stage_.IsExact() && !activator_.IsIdentity() &&
+                       (!streams_ || grid_.FitsSharedCache());
+    return keeps ? grad_x : nullptr;
   }
 
-  // dz, the gradient before the activation: in `place`, unless it is the gradient itself.
+  // dz, the gradient before the activation: in `place`, unless it is the gradient itself. The
+  // next tiles of x, the gradient and a third array are fetched meanwhile.
   const T* ThroughActivation(const Tile& tile, GradientInputs inputs, const T* x,
                              const Lines& lines, Buffers& buffers, T* place,
-                             const void* output) const {
+                             const void* third) const {
     const T* grad = stage_.Read(inputs.grad, tile, buffers.grad.data());
     if (activator_.IsIdentity()) return grad;
     Normalize(tile, x, lines, buffers.z.data());
     activator_.Backward(grad, buffers.z.data(), place, tile.Size(),
-                        stage_.Next(tile, inputs.x, inputs.grad, output));
+                        stage_.Next(tile, inputs.x, inputs.grad, third));
     return place;
   }
 
@@ -250,6 +262,7 @@ class ChannelNorm {
   ChannelGrid<T> grid_;
   Stage<T> stage_;
   Activator<T> activator_;
+  JoinOperands join_;
   const Executor* executor_;
   double* workspace_;
   size_t channels_;
@@ -259,7 +272,7 @@ class ChannelNorm {
 };
 
 template <class T, class Use>
-void WithChannelNorm(const siluet_norm& norm, const Executor* executor, const Use& use) {
+void WithChannelNorm(const NormOperands& norm, const Executor* executor, const Use& use) {
   if (norm.channels_last) {
     use(ChannelNorm<T, Axis::kColumns>(norm, executor));
   } else {

@@ -6,7 +6,7 @@ namespace siluet::SILUET_TARGET {
 template <class T>
 class GroupNorm {
  public:
-  explicit GroupNorm(const siluet_norm& norm)
+  explicit GroupNorm(const NormOperands& norm)
       : norm_(norm),
         group_size_(norm.channels / norm.groups),
         shares_samples_(norm.channels * norm.spatial >= kSharedSampleElements),
@@ -88,11 +88,11 @@ class GroupNorm {
     return static_cast<double*>(norm_.workspace) + chunk * chunk_doubles_;
   }
 
-  siluet_norm NormOf(Slab slab, double* workspace) const {
+  NormOperands NormOf(Slab slab, double* workspace) const {
     const auto from_channel = [&](const void* array) HWY_ATTR {
       return array != nullptr ? static_cast<const T*>(array) + FirstChannel(slab) : nullptr;
     };
-    siluet_norm norm = norm_;
+    NormOperands norm = norm_;
     norm.batch = 1;
     norm.groups = slab_groups_;
     norm.channels = slab_groups_ * group_size_;
@@ -100,6 +100,8 @@ class GroupNorm {
     norm.bias = from_channel(norm_.bias);
     norm.mean = static_cast<T*>(norm_.mean) + FirstStatistic(slab);
     norm.variance = static_cast<T*>(norm_.variance) + FirstStatistic(slab);
+    if (norm_.join.other != nullptr) norm.join.other = At(norm_.join.other, slab);
+    if (norm_.join.grad_other != nullptr) norm.join.grad_other = At(norm_.join.grad_other, slab);
     norm.workspace = workspace;
     return norm;
   }
@@ -121,7 +123,7 @@ class GroupNorm {
     });
   }
 
-  siluet_norm norm_;
+  NormOperands norm_;
   size_t group_size_;
   bool shares_samples_;
   size_t slab_groups_;

@@ -1,5 +1,6 @@
-// LayerNorm, whose statistics go by row and whose parameters go by column. A band is the rows that
-// share a tile, or one row that needs several.
+// LayerNorm and RMSNorm, whose statistics go by row and whose parameters go by column. A band is
+// the rows that share a tile, or one row that needs several. The norm's input u is x, or x after a
+// join.
 
 namespace siluet::SILUET_TARGET {
 
@@ -9,12 +10,10 @@ class LayerNorm {
   using ByRow = Passes<T, Axis::kRows>;
 
  public:
-  static bool Serves(const siluet_norm& norm) { return norm.groups == 1 && norm.spatial == 1; }
-
-  explicit LayerNorm(const siluet_norm& norm)
+  explicit LayerNorm(const NormOperands& norm)
       : arrays_(norm),
         stage_(norm.dtype),
-        activator_(norm.activation, norm.parameter),
+        join_(norm),
         workspace_(static_cast<double*>(norm.workspace)),
         rows_(norm.batch),
         width_(norm.channels),
@@ -23,8 +22,8 @@ class LayerNorm {
         chunks_(std::clamp<size_t>(std::min(rows_ * width_ / kChunkElements, rows_ / 64), 1,
                                    kMostChunks)),
         padded_width_(hwy::RoundUpTo(width_, 16)),
-        chunk_doubles_(2 * padded_width_ +
-                       (2 + band_rows_) * padded_width_ * sizeof(T) / sizeof(double)) {}
+        chunk_doubles_(2 * padded_width_ + (2 + (join_.GatesInput() ? 2 : 1) * band_rows_) *
+                                               padded_width_ * sizeof(T) / sizeof(double)) {}
 
   size_t WorkspaceDoubles() const { return chunks_ * chunk_doubles_; }
 
@@ -40,7 +39,8 @@ class LayerNorm {
     ParallelFor(executor, chunks_, 1, [&](size_t begin, size_t end) HWY_ATTR {
       // These chunks run one after another, so the first one's scratch serves them all.
       auto* memory = reinterpret_cast<T*>(workspace_ + begin * chunk_doubles_ + 2 * padded_width_);
-      const Scratch scratch{memory, memory + padded_width_, memory + 2 * padded_width_};
+      const Scratch scratch{memory, memory + padded_width_, memory + 2 * padded_width_,
+                            memory + (2 + band_rows_) * padded_width_};
       for (size_t chunk = begin; chunk < end; ++chunk)
         BackwardChunk(chunk, inputs, grad_x, scratch);
     });
@@ -59,7 +59,8 @@ class LayerNorm {
   struct Scratch {
     T* grad_weight;
     T* grad_bias;
-    T* dz;  // a band's
+    T* dz;     // a band's
+    T* gated;  // a band's u, if a gate comes first
   };
 
   template <class Visit>
@@ -77,10 +78,8 @@ class LayerNorm {
     }
   }
 
-  // A band of one tile is still in its buffer for the second pass.
-  const T* Reread(const void* x, const Tile& tile, const T* last_read, Buffer<T>& buffer) const {
-    return width_ <= kTileElements<T> ? last_read : stage_.Read(x, tile, buffer.data());
-  }
+  // If so, the first pass's u is still at hand for the second.
+  bool BandIsOneTile() const { return width_ <= kTileElements<T>; }
 
   void Prepare(Band band, LineCoefficients<T>& lines) const {
     for (size_t r = 0; r < band.rows; ++r) {
@@ -100,7 +99,7 @@ class LayerNorm {
     ForEachSpot<T>(0, tile.columns, [&](Spot<T> in_row) SILUET_LAMBDA {
       const Spot<T> spot{start + in_row.index, in_row.count};
       visit(spot, Spot<T>{column + in_row.index, in_row.count},
-            Mul(Sub(spot.Load(x), mean), scale));
+            Standardized(spot.Load(x), mean, scale));
     });
   }
 
@@ -149,22 +148,21 @@ class LayerNorm {
     std::array<double, 2 * kMostLines> memory;
     Buffer<T> buffer;
     const SumArrays sums = ZeroSumsAt(memory.data(), band.rows);
-    for (size_t r = 0; r < band.rows; ++r)
-      lines.mean[r] = stage_.Element(x, (band.first + r) * width_);
-    const T* values = nullptr;
-    ForEachTile(band, [&](const Tile& tile, size_t) HWY_ATTR {
-      values = stage_.Read(x, tile, buffer.data());
-      ByRow::AddMoments(tile, values, lines.mean.data(), sums);
+    const T* u = nullptr;
+    ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
+      u = join_.MakeInput(tile, x, out, buffer.data());
+      for (size_t r = 0; column == 0 && r < band.rows; ++r)
+        lines.mean[r] = arrays_.rms ? 0 : u[r * width_];
+      ByRow::AddMoments(tile, u, lines.mean.data(), sums);
     });
     for (size_t r = 0; r < band.rows; ++r)
       arrays_.SetStatistics(band.first + r, lines.mean[r], sums.At(r), width_);
 
     Prepare(band, lines);
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      Normalize(tile, column, Reread(x, tile, values, buffer), lines, buffer.data());
-      T* y = stage_.Open(out, tile, buffer.data());
-      activator_.Forward(buffer.data(), y, tile.Size(), stage_.Next(tile, x, out, out));
-      stage_.Close(out, tile, y);
+      if (!BandIsOneTile()) u = join_.RecallInput(tile, x, out, buffer.data());
+      Normalize(tile, column, u, lines, buffer.data());
+      join_.WriteOutput(tile, buffer.data(), x, out);
     });
   }
 
@@ -190,31 +188,35 @@ class LayerNorm {
     const SumArrays sums = ZeroSumsAt(memory.data(), band.rows);
     Buffer<T> x_buffer;
     Buffer<T> buffer;
-    const T* x = nullptr;
+    const T* u = nullptr;
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
       T* dz = scratch.dz + column;
-      x = stage_.Read(inputs.x, tile, x_buffer.data());
-      Normalize(tile, column, x, lines, dz);
-      activator_.Backward(stage_.Read(inputs.grad, tile, buffer.data()), dz, dz, tile.Size(),
-                          stage_.Next(tile, inputs.x, inputs.grad, grad_x));
-      Accumulate(tile, column, x, lines, scratch, sums);
+      u = join_.GatesInput() ? join_.Gate(tile, inputs.x, scratch.gated + column)
+                             : stage_.Read(inputs.x, tile, x_buffer.data());
+      Normalize(tile, column, u, lines, dz);
+      join_.DifferentiateOutput(tile, dz, inputs, grad_x, buffer);
+      Accumulate(tile, column, u, lines, scratch, sums);
     });
     for (size_t r = 0; r < band.rows; ++r) {
-      lines.Set(
-          r, FeedbackOf<T>(lines.scale[r], sums.plain[r], sums.weighted[r], PerValue<T>(width_)));
+      lines.Set(r, arrays_.RowFeedback(lines.scale[r], sums.plain[r], sums.weighted[r],
+                                       PerValue<T>(width_)));
     }
 
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      T* dx = stage_.Open(grad_x, tile, buffer.data());
-      ByRow::Differentiate(tile, scratch.dz + column, Reread(inputs.x, tile, x, x_buffer),
-                           lines.mean.data(), lines.scale.data(), lines.Feedbacks(), dx);
-      stage_.Close(grad_x, tile, dx);
+      if (!BandIsOneTile()) {
+        u = join_.GatesInput() ? scratch.gated + column
+                               : stage_.Read(inputs.x, tile, x_buffer.data());
+      }
+      T* grad_u = join_.OpenInputGradient(tile, grad_x, buffer.data());
+      ByRow::Differentiate(tile, scratch.dz + column, u, lines.mean.data(), lines.scale.data(),
+                           lines.Feedbacks(), grad_u);
+      join_.WriteInputGradients(tile, grad_u, inputs.x, grad_x);
     });
   }
 
   NormArrays<T> arrays_;
   Stage<T> stage_;
-  Activator<T> activator_;
+  LayerJoin<T> join_;
   double* workspace_;
   size_t rows_;
   size_t width_;

@@ -55,6 +55,16 @@ SILUET_INLINE void ForEachSpot(size_t begin, size_t end, const Visit& visit) {
   if (begin < end) visit(Spot<T>{begin, end - begin});
 }
 
+// sum = a + b, where b is a tile of a stored array. `sum` may be either.
+template <class T>
+void AddTile(const Stage<T>& stage, const Tile& tile, const T* a, const void* b_array, T* sum) {
+  Buffer<T> buffer;
+  const T* b = stage.Read(b_array, tile, buffer.data());
+  ForEachSpot<T>(0, tile.Size(), [=](Spot<T> spot) SILUET_LAMBDA {
+    spot.Store(Add(spot.Load(a), spot.Load(b)), sum);
+  });
+}
+
 // Sums for each row or column, always in double.
 struct SumArrays {
   double* plain;

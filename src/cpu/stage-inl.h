@@ -129,13 +129,16 @@ class Stage {
   siluet_dtype dtype_;
 };
 
+template <class T>
+inline constexpr siluet_dtype kDtypeOf = std::is_same_v<T, float> ? SILUET_FLOAT32 : SILUET_FLOAT64;
+
 // An activation on tiles.
 template <class T>
 class Activator {
  public:
   Activator(siluet_activation activation, double parameter)
-      : forward_(FindKernel(activation, kDtype, Direction::kForward)),
-        backward_(FindKernel(activation, kDtype, Direction::kBackward)),
+      : forward_(FindKernel(activation, kDtypeOf<T>, Direction::kForward)),
+        backward_(FindKernel(activation, kDtypeOf<T>, Direction::kBackward)),
         parameter_(parameter),
         is_identity_(activation == SILUET_IDENTITY) {}
 
@@ -153,12 +156,42 @@ class Activator {
   }
 
  private:
-  static constexpr siluet_dtype kDtype = std::is_same_v<T, float> ? SILUET_FLOAT32 : SILUET_FLOAT64;
-
   cpu::Kernel forward_;
   cpu::Kernel backward_;
   double parameter_;
   bool is_identity_;
+};
+
+// A gated unit on tiles: f(gate) · up.
+template <class T>
+class GatedActivator {
+ public:
+  GatedActivator(siluet_activation activation, double parameter)
+      : forward_(FindGatedKernel(activation, kDtypeOf<T>, Direction::kForward)),
+        backward_(FindGatedKernel(activation, kDtypeOf<T>, Direction::kBackward)),
+        parameter_(parameter) {}
+
+  void Forward(const T* gate, const T* up, T* out, size_t count, Upcoming upcoming) const {
+    forward_({.parameter = parameter_, .x = gate, .out = out, .up = up, .upcoming = upcoming}, 0,
+             count);
+  }
+
+  void Backward(const T* grad, const T* gate, const T* up, GatedGradients<T*> gradients,
+                size_t count, Upcoming upcoming) const {
+    backward_({.parameter = parameter_,
+               .grad = grad,
+               .x = gate,
+               .out = gradients.gate,
+               .up = up,
+               .grad_up = gradients.up,
+               .upcoming = upcoming},
+              0, count);
+  }
+
+ private:
+  cpu::Kernel forward_;
+  cpu::Kernel backward_;
+  double parameter_;
 };
 
 }  // namespace siluet::SILUET_TARGET

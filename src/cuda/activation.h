@@ -54,7 +54,7 @@ class AnyActivation {
   // The gradient before the activation.
   SILUET_INLINE Values Backward(const Values& grad, const Values& x) const {
     const Values slope = (*this)(x).slope;
-    return StopWhereFlat(slope, P::Each([&](unsigned i) { return Mul(grad[i], slope[i]); }));
+    return StopWhereFlat(slope, P::Product(grad, slope));
   }
 
  private:

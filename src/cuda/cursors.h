@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
+#include <stdexcept>
 
 #include "cuda/packs.h"
 #include "runtime/operands.h"
@@ -114,6 +116,68 @@ class FlatWalk {
   bool aligned_;
   size_t count_;
   size_t block_elements_;
+};
+
+// Gives each row of a dense matrix to a team of threads: a few for a narrow row, and a whole block
+// for a wide one. The width alone decides, so no row's sums depend on how many rows there are.
+template <unsigned kLanes>
+class RowWalk {
+  static constexpr size_t kSteps = 4;         // packs for each thread, to repay adding up the team
+  static constexpr size_t kSmallestTeam = 8;  // whose packs fill a cache line
+
+ public:
+  // A row wider than `part_width`, which must then fill a block, is cut among several blocks.
+  RowWalk(size_t rows, size_t width, size_t part_width, bool aligned)
+      : rows_(rows),
+        width_(width),
+        part_width_(part_width),
+        parts_(DivideRoundingUp(width, part_width)),
+        aligned_(aligned && width % kLanes == 0) {
+    if (part_width > INT32_MAX) throw std::invalid_argument("a row is too wide for CUDA");
+    const size_t packs = DivideRoundingUp(width, kLanes);
+    const size_t wanted = std::max(DivideRoundingUp(packs, kSteps), std::min(packs, kSmallestTeam));
+    team_bits_ = std::bit_width(std::min<size_t>(wanted, kBlockThreads) - 1);
+  }
+
+  size_t Blocks() const { return DivideRoundingUp(rows_ * parts_, kBlockThreads >> team_bits_); }
+  size_t Parts() const { return parts_; }
+  SILUET_INLINE unsigned Across() const { return 1U << team_bits_; }
+
+  // Teams are numbered through the grid, row after row. The last block's may lie past the last row.
+  SILUET_INLINE size_t Team(unsigned block, unsigned thread) const {
+    return (size_t{block} * kBlockThreads + thread) >> team_bits_;
+  }
+  SILUET_INLINE size_t Row(unsigned block, unsigned thread) const {
+    return parts_ == 1 ? Team(block, thread) : block / parts_;
+  }
+  SILUET_INLINE bool HasRow(unsigned block, unsigned thread) const {
+    return Row(block, thread) < rows_;
+  }
+  SILUET_INLINE bool LeadsTeam(unsigned thread) const { return PlaceInTeam(thread) == 0; }
+
+  SILUET_INLINE LineCursor<kLanes> Start(unsigned block, unsigned thread) const {
+    if (!HasRow(block, thread)) return {};
+    const size_t first = parts_ == 1 ? 0 : block % parts_ * part_width_;
+    const size_t elements = width_ - first < part_width_ ? width_ - first : part_width_;
+    const unsigned skipped = PlaceInTeam(thread) * kLanes;
+    const unsigned step = Across() * kLanes;
+    return {Row(block, thread) * width_ + first + skipped,
+            step,
+            static_cast<int>(elements - skipped),
+            static_cast<int>(step),
+            kLanes,
+            aligned_};
+  }
+
+ private:
+  SILUET_INLINE unsigned PlaceInTeam(unsigned thread) const { return thread & (Across() - 1); }
+
+  size_t rows_;
+  size_t width_;
+  size_t part_width_;
+  unsigned parts_;
+  unsigned team_bits_;
+  bool aligned_;
 };
 
 // Calls use(cursor, load(cursor)) at each place, with the next place's loads already in flight.

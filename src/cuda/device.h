@@ -1,4 +1,4 @@
-// All that is particular to a real GPU: a few instructions, and the three forms of launch.
+// All that is particular to a real GPU: a few instructions, and the forms of launch.
 // tests/cuda/simulated_device.h gives the same on the host.
 #pragma once
 
@@ -7,6 +7,7 @@
 #include <cuda_runtime.h>
 
 #include <array>
+#include <bit>
 #include <cub/block/block_reduce.cuh>
 #include <stdexcept>
 #include <string>
@@ -68,6 +69,39 @@ inline void Check(cudaError_t status) {
   throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(status));
 }
 
+// Applies a warp's shuffle to each word of a value.
+template <class T, class Shuffle>
+SILUET_INLINE T Shuffled(const T& value, const Shuffle& shuffle) {
+  auto words = std::bit_cast<std::array<uint32_t, sizeof(T) / sizeof(uint32_t)>>(value);
+  SILUET_UNROLL
+  for (uint32_t& word : words) word = shuffle(word);
+  return std::bit_cast<T>(words);
+}
+
+// The sum over this thread's team. Every thread of the block must call it.
+template <class Sum>
+SILUET_INLINE Sum TeamSum(Sum sum, unsigned team) {
+  constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+  // After this, only the first of a team's threads in each warp holds a sum that is used.
+  for (unsigned apart = min(team, kWarpThreads) / 2; apart > 0; apart /= 2) {
+    sum = sum + Shuffled(sum, [&](uint32_t w) { return __shfl_down_sync(kWholeWarp, w, apart); });
+  }
+  const unsigned first = threadIdx.x & ~(team - 1);
+  if (team <= kWarpThreads) {
+    return Shuffled(sum,
+                    [&](uint32_t w) { return __shfl_sync(kWholeWarp, w, first % kWarpThreads); });
+  }
+
+  __shared__ cub::Uninitialized<std::array<Sum, kBlockThreads / kWarpThreads>> storage;
+  auto& by_warp = storage.Alias();
+  if (threadIdx.x % kWarpThreads == 0) by_warp[threadIdx.x / kWarpThreads] = sum;
+  __syncthreads();
+  sum = by_warp[first / kWarpThreads];
+  for (unsigned warp = 1; warp < team / kWarpThreads; ++warp)
+    sum = sum + by_warp[first / kWarpThreads + warp];
+  return sum;
+}
+
 // The fewest blocks that a multiprocessor must hold, or 0 to let the compiler choose. For sums of
 // four columns a thread, it would spill a register to make room for a fourth block.
 template <Form kForm, class Body>
@@ -89,6 +123,8 @@ __global__ __launch_bounds__(kBlockThreads, FewestBlocks<kForm, Body>()) void Ke
     __shared__ typename Reduce::TempStorage storage;
     const Sum total = Reduce(storage).Sum(body(blockIdx.x, threadIdx.x));
     if (threadIdx.x == 0) body.Finish(blockIdx.x, 0, total);
+  } else if constexpr (kForm == Form::kTeamSums) {
+    body.Finish(blockIdx.x, threadIdx.x, TeamSum(body(blockIdx.x, threadIdx.x), body.Across()));
   } else {
     using Row = decltype(body(0, 0));
     __shared__ cub::Uninitialized<std::array<Row, kBlockThreads>> storage;

@@ -10,6 +10,7 @@
 namespace siluet::cuda {
 
 inline constexpr unsigned kBlockThreads = 256;
+inline constexpr unsigned kWarpThreads = 32;
 
 // The 16 bytes that a thread moves at a time.
 struct alignas(16) Pack {
@@ -23,6 +24,9 @@ enum class Form : uint8_t {
   // Threads stand in rows of body.Across(), and each returns several columns of its row. Each
   // column's sum is given to body.Finish(block, column, sum).
   kColumnSums,
+  // Threads stand in teams of body.Across(), a power of two. Each thread's team's sum is given to
+  // body.Finish(block, thread, sum), which may go through the data again.
+  kTeamSums,
 };
 
 // One thread's part of kColumnSums, once every result is in.

@@ -58,6 +58,16 @@ class Packs {
     return Widen({{static_cast<const Element*>(array)[offset]}})[0];
   }
 
+  // As they would come back from memory.
+  static SILUET_INLINE Values Rounded(const Values& values) { return Widen(Narrow(values)); }
+
+  static SILUET_INLINE Values Sum(const Values& a, const Values& b) {
+    return Each([&](unsigned i) { return Add(a[i], b[i]); });
+  }
+  static SILUET_INLINE Values Product(const Values& a, const Values& b) {
+    return Each([&](unsigned i) { return Mul(a[i], b[i]); });
+  }
+
   // {make(0), make(1), ...}, unrolled so that it stays in registers.
   template <class Make>
   static SILUET_INLINE auto Each(const Make& make) {

@@ -34,10 +34,10 @@ T PerValue(size_t count) {
   return count > 0 ? 1 / static_cast<T>(count) : 0;
 }
 
-// A siluet_norm's arrays, with their element type T.
+// A norm's arrays, with their element type T.
 template <class T>
 struct NormArrays {
-  explicit NormArrays(const siluet_norm& norm)
+  explicit NormArrays(const NormOperands& norm)
       : weight(static_cast<const T*>(norm.weight)),
         bias(static_cast<const T*>(norm.bias)),
         mean(static_cast<T*>(norm.mean)),
@@ -45,20 +45,29 @@ struct NormArrays {
         running_mean(static_cast<T*>(norm.running_mean)),
         running_variance(static_cast<T*>(norm.running_variance)),
         eps(static_cast<T>(norm.eps)),
+        rms(norm.rms),
         momentum(norm.momentum) {}
 
   SILUET_INLINE T Weight(size_t channel) const { return weight != nullptr ? weight[channel] : 1; }
   SILUET_INLINE T Bias(size_t channel) const { return bias != nullptr ? bias[channel] : 0; }
-  SILUET_INLINE T Mean(size_t i) const { return mean != nullptr ? mean[i] : 0; }
+  SILUET_INLINE T Mean(size_t i) const { return mean != nullptr && !rms ? mean[i] : 0; }
   SILUET_INLINE T InverseDeviation(size_t i) const {
-    return variance != nullptr ? 1 / std::sqrt(variance[i] + eps) : 1;
+    return variance != nullptr ? InverseDeviationOf(variance[i]) : 1;
+  }
+  SILUET_INLINE T InverseDeviationOf(T of_variance) const {
+    return 1 / std::sqrt(of_variance + eps);
   }
 
+  SILUET_INLINE void SetStatistics(size_t i, T new_mean, T new_variance) const {
+    if (mean != nullptr) mean[i] = new_mean;
+    variance[i] = new_variance;
+  }
+
+  // RMSNorm's sums must have been taken about a centre of 0.
   SILUET_INLINE void SetStatistics(size_t i, T centre, Sums sums, size_t count) const {
-    const double offset = sums.plain / static_cast<double>(count);
+    const double offset = rms ? 0 : sums.plain / static_cast<double>(count);
     const double spread = sums.weighted / static_cast<double>(count) - offset * offset;
-    mean[i] = static_cast<T>(centre + offset);
-    variance[i] = static_cast<T>(spread < 0 ? 0 : spread);
+    SetStatistics(i, static_cast<T>(centre + offset), static_cast<T>(spread < 0 ? 0 : spread));
   }
 
   // As in PyTorch, the running variance is the unbiased one.
@@ -79,6 +88,12 @@ struct NormArrays {
                       Weight(channel) * static_cast<const T*>(grad_weight)[channel], per_value);
   }
 
+  // RMSNorm subtracts no mean, so nothing feeds back through one.
+  SILUET_INLINE Feedback<T> RowFeedback(T inverse_deviation, T sum, T normalized_sum,
+                                        T per_value) const {
+    return FeedbackOf<T>(inverse_deviation, rms ? 0 : sum, normalized_sum, per_value);
+  }
+
   const T* weight;
   const T* bias;
   T* mean;
@@ -86,6 +101,7 @@ struct NormArrays {
   T* running_mean;
   T* running_variance;
   T eps;
+  bool rms;
   double momentum;
 };
 
@@ -93,6 +109,12 @@ struct NormArrays {
 template <class V>
 SILUET_INLINE V Normalized(V x, V mean, V scale, V bias) {
   return MulAdd(Sub(x, mean), scale, bias);
+}
+
+// x̂, for the norms whose weight varies along a statistic's values and so cannot join the scale.
+template <class V>
+SILUET_INLINE V Standardized(V x, V mean, V inverse_deviation) {
+  return Mul(Sub(x, mean), inverse_deviation);
 }
 
 template <class V>

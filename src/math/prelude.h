@@ -13,4 +13,5 @@
 
 #include "math/coefficients.h"
 #include "math/precise.h"
+#include "runtime/operands.h"
 #include "siluet/fused.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <utility>
 
 #include "runtime/operands.h"
 #include "siluet/fused.h"
@@ -21,6 +22,18 @@ struct ParameterGradients {
   void* bias;
 };
 
+// With SILUET_NORM_THEN_ADD, backward's first pass leaves the gradient before the activation in
+// grad_other. Its second pass is then that of a norm with neither a join nor an activation.
+inline std::pair<NormOperands, GradientInputs> AfterParameterGradients(NormOperands norm,
+                                                                       GradientInputs inputs) {
+  if (norm.join.kind == SILUET_NORM_THEN_ADD) {
+    inputs.grad = norm.join.grad_other;
+    norm.activation = SILUET_IDENTITY;
+    norm.join = {};
+  }
+  return {norm, inputs};
+}
+
 // No call is empty, and every norm has its workspace.
 class Backend {
  public:
@@ -30,25 +43,33 @@ class Backend {
   virtual void Dropout(const siluet_dropout&, Direction, GradientInputs, void* out, size_t count,
                        const Executor*) const = 0;
 
-  virtual size_t NormWorkspace(const siluet_norm&) const = 0;
-  virtual void BatchStatistics(const siluet_norm&, const void* x, const Executor*) const = 0;
-  virtual void UpdateRunning(const siluet_norm&, size_t count, const Executor*) const = 0;
-  virtual void BatchApply(const siluet_norm&, const void* x, void* out, const Executor*) const = 0;
-  virtual void BatchForward(const siluet_norm& norm, const void* x, void* out,
+  virtual size_t NormWorkspace(const NormOperands&) const = 0;
+  virtual void BatchStatistics(const NormOperands&, const void* x, const Executor*) const = 0;
+  virtual void UpdateRunning(const NormOperands&, size_t count, const Executor*) const = 0;
+  virtual void BatchApply(const NormOperands&, const void* x, void* out, const Executor*) const = 0;
+  virtual void BatchForward(const NormOperands& norm, const void* x, void* out,
                             const Executor* executor) const {
     BatchStatistics(norm, x, executor);
     BatchApply(norm, x, out, executor);
   }
-  virtual void BatchParameterGradients(const siluet_norm&, GradientInputs, ParameterGradients,
+  virtual void BatchParameterGradients(const NormOperands&, GradientInputs, ParameterGradients,
                                        const Executor*) const = 0;
-  virtual void BatchInputGradient(const siluet_norm&, GradientInputs, ParameterGradients,
+  // This step knows no join: it is given what AfterParameterGradients leaves.
+  virtual void BatchInputGradient(const NormOperands&, GradientInputs, ParameterGradients,
                                   size_t count, void* grad_x, const Executor*) const = 0;
-  virtual void BatchBackward(const siluet_norm& norm, GradientInputs inputs,
+  virtual void BatchBackward(const NormOperands& norm, GradientInputs inputs,
                              ParameterGradients gradients, void* grad_x,
                              const Executor* executor) const {
     BatchParameterGradients(norm, inputs, gradients, executor);
-    BatchInputGradient(norm, inputs, gradients, norm.batch * norm.spatial, grad_x, executor);
+    const auto [rest, rest_inputs] = AfterParameterGradients(norm, inputs);
+    BatchInputGradient(rest, rest_inputs, gradients, norm.batch * norm.spatial, grad_x, executor);
   }
+
+  // GroupNorm, LayerNorm and RMSNorm.
+  virtual void GroupForward(const NormOperands&, const void* x, void* out,
+                            const Executor*) const = 0;
+  virtual void GroupBackward(const NormOperands&, GradientInputs, void* grad_x, ParameterGradients,
+                             const Executor*) const = 0;
 
   virtual void Zero(void* data, size_t bytes, const Executor*) const = 0;
 
@@ -59,10 +80,6 @@ class Backend {
 // What only the CPU does.
 class CpuBackend : public Backend {
  public:
-  virtual void GroupForward(const siluet_norm&, const void* x, void* out,
-                            const Executor*) const = 0;
-  virtual void GroupBackward(const siluet_norm&, GradientInputs, void* grad_x, ParameterGradients,
-                             const Executor*) const = 0;
   virtual void Normal(siluet_dtype, double deviation, uint64_t seed, void* out, size_t count,
                       const Executor*) const = 0;
   // out[i] = table[x[i]], for a table of 256.

@@ -1,4 +1,4 @@
-// The checked arguments of the elementwise and gated kernels.
+// The checked arguments of the kernels.
 #pragma once
 
 #include <array>
@@ -40,6 +40,28 @@ struct GatedOperands {
   siluet_input_matrix up;
   siluet_output_matrix out;      // in backward, the gate's gradient
   siluet_output_matrix grad_up;  // backward only
+};
+
+// A norm's second input, and the arrays that come with it. See siluet_joined_norm.
+struct JoinOperands {
+  siluet_join kind = SILUET_NO_JOIN;
+  const void* other = nullptr;
+  void* sum = nullptr;
+  const void* grad_sum = nullptr;
+  void* grad_other = nullptr;
+
+  // Whether the activation is applied to `other`, and not to the norm's result.
+  constexpr bool IsGated() const {
+    return kind == SILUET_GATE_THEN_NORM || kind == SILUET_NORM_THEN_GATE;
+  }
+};
+
+struct NormOperands : siluet_norm {
+  bool rms = false;
+  JoinOperands join{};
+
+  constexpr bool IsBatch() const { return groups == 0; }
+  constexpr bool IsLayer() const { return groups == 1 && spatial == 1; }  // RMSNorm too
 };
 
 // As a number, since it may lie past the array.

@@ -4,8 +4,10 @@
 
 // NOLINTBEGIN(bugprone-suspicious-include)
 #include "cuda/backend.cc"
-#include "cuda/batch_norm_backward.cu"
-#include "cuda/batch_norm_forward.cu"
+#include "cuda/channel_norm_backward.cu"
+#include "cuda/channel_norm_forward.cu"
 #include "cuda/elementwise.cu"
 #include "cuda/gated.cu"
+#include "cuda/layer_norm_backward.cu"
+#include "cuda/layer_norm_forward.cu"
 // NOLINTEND(bugprone-suspicious-include)

@@ -3,6 +3,7 @@
 
 #include <hwy/base.h>
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -38,6 +39,22 @@ uint32_t NarrowHalves(float low, float high) {
   return bits(low) | bits(high) << 16;
 }
 
+// Adds in the device's order: by halves within each warp, and then warp after warp.
+template <class Body, class Results>
+void FinishTeams(const Body& body, Results& results, unsigned block) {
+  const unsigned team = body.Across();
+  for (unsigned apart = std::min(team, kWarpThreads) / 2; apart > 0; apart /= 2) {
+    for (unsigned thread = 0; thread + apart < kBlockThreads; ++thread)
+      results[thread] = results[thread] + results[thread + apart];
+  }
+  for (unsigned first = 0; first < kBlockThreads; first += team) {
+    auto sum = results[first];
+    for (unsigned thread = kWarpThreads; thread < team; thread += kWarpThreads)
+      sum = sum + results[first + thread];
+    for (unsigned thread = first; thread < first + team; ++thread) body.Finish(block, thread, sum);
+  }
+}
+
 template <Form kForm, class Body>
 void Launch(void* /*stream*/, size_t blocks, const Body& body) {
   for (unsigned block = 0; block < blocks; ++block) {
@@ -52,8 +69,12 @@ void Launch(void* /*stream*/, size_t blocks, const Body& body) {
       std::array<decltype(body(0, 0)), kBlockThreads> results;
       for (unsigned thread = 0; thread < kBlockThreads; ++thread)
         results[thread] = body(block, thread);
-      for (unsigned thread = 0; thread < kBlockThreads; ++thread)
-        FinishColumn(body, results, block, thread);
+      if constexpr (kForm == Form::kTeamSums) {
+        FinishTeams(body, results, block);
+      } else {
+        for (unsigned thread = 0; thread < kBlockThreads; ++thread)
+          FinishColumn(body, results, block, thread);
+      }
     }
   }
 }

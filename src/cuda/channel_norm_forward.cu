@@ -1,19 +1,28 @@
-// BatchNorm's statistics, and their application.
+// The statistics of BatchNorm and GroupNorm, and their application.
 
-#include "cuda/batch_norm.h"
+#include "cuda/channel_norm.h"
 
 namespace siluet::cuda {
 namespace {
 
-// Each channel's first value.
+// The first value of each channel's group.
 template <class P>
 struct Centres {
-  SILUET_INLINE float operator()(size_t channel) const {
-    return P::LoadOne(x, channel * stride).lane;
+  Centres(const NormOperands& norm, const void* data)
+      : x(data),
+        groups(norm),
+        sample_stride(norm.channels * norm.spatial),
+        group_stride(groups.size * (norm.channels_last ? 1 : norm.spatial)) {}
+
+  SILUET_INLINE float operator()(SampleChannel at) const {
+    return P::LoadOne(x, at.sample * sample_stride + groups.InSample(at.channel) * group_stride)
+        .lane;
   }
 
   const void* x;
-  size_t stride;
+  Groups groups;
+  size_t sample_stride;
+  size_t group_stride;
 };
 
 // Most GPUs are slow in double, so a thread uses Welford's method in float, and converts once.
@@ -63,14 +72,19 @@ struct MomentTerms {
 };
 
 template <class P>
-struct SetStatistics {
-  SILUET_INLINE void operator()(size_t channel, Sums sums) const {
-    arrays.SetStatistics(channel, centres(channel), sums, count);
+struct StatisticTotals {
+  // The partial sums of a group's channels follow one another.
+  SILUET_INLINE Sums Term(size_t statistic, size_t i) const {
+    return partials.sums[statistic * centres.groups.size * partials.per_channel + i];
+  }
+  SILUET_INLINE void Conclude(size_t statistic, Sums sums) const {
+    const Groups& groups = centres.groups;
+    arrays.SetStatistics(statistic, centres(groups.FirstChannel(statistic)), sums, groups.values);
   }
 
   NormArrays<float> arrays;
   Centres<P> centres;
-  size_t count;
+  Partials partials;
 };
 
 struct UpdateRunningBody {
@@ -87,52 +101,63 @@ struct UpdateRunningBody {
 template <class P, class Walk>
 struct ApplyBody {
   SILUET_INLINE void operator()(unsigned block, unsigned thread) const {
-    const auto channel = walk.ByLane(
-        block, thread, [&](size_t c) { return CoefficientsOf<typename P::V>(arrays, c); });
+    const auto lanes = normalizer.ByLane(walk, block, thread);
     const auto load = [&](const auto& at) { return P::Load(x, walk.Offset(block, at), at.Here()); };
     Traverse(walk.Start(block, thread), load, [&](const auto& at, const Pack& pack) {
-      const auto values = P::Widen(pack);
-      const auto z = P::Each([&](unsigned i) { return channel[i].Normalize(values[i]); });
-      P::Store(activation(z).value, out, walk.Offset(block, at), at.Here());
+      const size_t offset = walk.Offset(block, at);
+      const auto z = normalizer.Normalize(P::Widen(pack), lanes, other, offset, at.Here());
+      P::Store(activation(z).value, out, offset, at.Here());
     });
   }
 
   AnyActivation<P> activation;
   Walk walk;
-  NormArrays<float> arrays;
+  ChannelNormalizer<P> normalizer;
   const void* x;
+  const void* other;
   void* out;
 };
 
 }  // namespace
 
-size_t DeviceBackend::NormWorkspace(const siluet_norm& norm) const {
-  return sizeof(Sums) * norm.channels *
-         WithWalk(norm, true, [](auto, const auto& walk) { return walk.PartialsPerChannel(); });
+// The partial sums by channel. Behind them, GroupNorm's backward keeps each group's feedback.
+size_t DeviceBackend::NormWorkspace(const NormOperands& norm) const {
+  const size_t partials =
+      WithWalk(norm, true, [&](auto, const auto& walk) { return Partials(norm, walk).Count(); });
+  const size_t feedbacks = norm.IsBatch() || norm.IsLayer() ? 0 : Groups(norm).count;
+  return partials * sizeof(Sums) + feedbacks * sizeof(Feedback<float>);
 }
 
-void DeviceBackend::BatchStatistics(const siluet_norm& norm, const void* x,
+void DeviceBackend::BatchStatistics(const NormOperands& norm, const void* x,
                                     const Executor* executor) const {
   WithWalk(norm, ArePackAligned(x), [&]<class P>(P, const auto& walk) {
-    const Centres<P> centres{x, norm.channels_last ? 1 : norm.spatial};
-    const SetStatistics<P> conclude{NormArrays<float>(norm), centres, norm.batch * norm.spatial};
-    ReduceByChannel(norm, walk, MomentTerms<P>{centres}, conclude, executor->context);
+    const Centres<P> centres(norm, x);
+    const Partials partials = SumInParts(norm, walk, MomentTerms<P>{centres}, executor->context);
+    AddUp(StatisticTotals<P>{NormArrays<float>(norm), centres, partials}, centres.groups.count,
+          centres.groups.size * partials.per_channel, executor->context);
   });
 }
 
-void DeviceBackend::UpdateRunning(const siluet_norm& norm, size_t count,
+void DeviceBackend::UpdateRunning(const NormOperands& norm, size_t count,
                                   const Executor* executor) const {
   Launch<Form::kIndependent>(executor->context, DivideRoundingUp(norm.channels, kBlockThreads),
                              UpdateRunningBody{NormArrays<float>(norm), norm.channels, count});
 }
 
-void DeviceBackend::BatchApply(const siluet_norm& norm, const void* x, void* out,
+void DeviceBackend::BatchApply(const NormOperands& norm, const void* x, void* out,
                                const Executor* executor) const {
-  WithWalk(norm, ArePackAligned(x, out), [&]<class P, class Walk>(P, const Walk& walk) {
+  const void* other = norm.join.other;
+  WithWalk(norm, ArePackAligned(x, other, out), [&]<class P, class Walk>(P, const Walk& walk) {
     const ApplyBody<P, Walk> body{
-        {norm.activation, norm.parameter}, walk, NormArrays<float>(norm), x, out};
+        {norm.activation, norm.parameter}, walk, ChannelNormalizer<P>(norm), x, other, out};
     Launch<Form::kIndependent>(executor->context, walk.Blocks(), body);
   });
+}
+
+void DeviceBackend::GroupForward(const NormOperands& norm, const void* x, void* out,
+                                 const Executor* executor) const {
+  if (norm.IsLayer()) return LayerForward(norm, x, out, executor->context);
+  BatchForward(norm, x, out, executor);  // whose kernels know groups too
 }
 
 }  // namespace siluet::cuda

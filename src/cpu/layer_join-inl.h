@@ -1,0 +1,118 @@
+// What LayerNorm and RMSNorm do to a tile before and after they normalize it: the join with the
+// second input, and the activation. Here u is the norm's input, and z its result.
+
+namespace siluet::SILUET_TARGET {
+
+template <class T>
+class LayerJoin {
+ public:
+  explicit LayerJoin(const NormOperands& norm)
+      : join_(norm.join),
+        stage_(norm.dtype),
+        // Where the activation belongs to the gate, z itself is only copied.
+        activator_(join_.IsGated() ? SILUET_IDENTITY : norm.activation, norm.parameter),
+        gated_(norm.activation, norm.parameter) {}
+
+  bool GatesInput() const { return join_.kind == SILUET_GATE_THEN_NORM; }
+
+  // Forward's first pass: u, in `buffer` or in an array.
+  const T* MakeInput(const Tile& tile, const void* x, void* out, T* buffer) const {
+    if (GatesInput()) return Gate(tile, x, stage_.Open(out, tile, buffer));
+    const T* values = stage_.Read(x, tile, buffer);
+    if (join_.kind != SILUET_ADD_THEN_NORM) return values;
+    T* sum = stage_.Open(join_.sum, tile, buffer);
+    AddTile(stage_, tile, values, join_.other, sum);
+    stage_.Close(join_.sum, tile, sum);
+    return stage_.Read(join_.sum, tile, buffer);  // as it was rounded
+  }
+
+  // The same u for the second pass. A gate's product has waited in `out`, unless that would round
+  // it.
+  const T* RecallInput(const Tile& tile, const void* x, const void* out, T* buffer) const {
+    if (!GatesInput()) {
+      return stage_.Read(join_.kind == SILUET_ADD_THEN_NORM ? join_.sum : x, tile, buffer);
+    }
+    return stage_.IsExact() ? stage_.Read(out, tile, buffer) : Gate(tile, x, buffer);
+  }
+
+  // Writes a tile of `out` from z, which it may overwrite.
+  void WriteOutput(const Tile& tile, T* z, const void* x, void* out) const {
+    const bool has_other = join_.kind != SILUET_NO_JOIN;
+    const Upcoming upcoming = stage_.Next(tile, x, out, has_other ? join_.other : out);
+    T* y = stage_.Open(out, tile, z);
+    if (join_.kind == SILUET_NORM_THEN_GATE) {
+      Buffer<T> buffer;
+      gated_.Forward(Other(tile, buffer), z, y, tile.Size(), upcoming);
+    } else {
+      if (join_.kind == SILUET_NORM_THEN_ADD) AddTile(stage_, tile, z, join_.other, z);
+      activator_.Forward(z, y, tile.Size(), upcoming);
+    }
+    stage_.Close(out, tile, y);
+  }
+
+  // u = x · f(other).
+  const T* Gate(const Tile& tile, const void* x, T* u) const {
+    Buffer<T> x_buffer;
+    Buffer<T> buffer;
+    gated_.Forward(Other(tile, buffer), stage_.Read(x, tile, x_buffer.data()), u, tile.Size(), {});
+    return u;
+  }
+
+  // Turns z into its gradient, in place. Writes grad_other if `other` joins after the norm.
+  void DifferentiateOutput(const Tile& tile, T* z, GradientInputs inputs, const void* grad_x,
+                           Buffer<T>& grad_buffer) const {
+    const Upcoming upcoming = stage_.Next(tile, inputs.x, inputs.grad, ThirdArray(grad_x));
+    const T* grad = stage_.Read(inputs.grad, tile, grad_buffer.data());
+    if (join_.kind == SILUET_NORM_THEN_GATE) return DifferentiateGate(tile, grad, z, z, upcoming);
+    const bool adds = join_.kind == SILUET_NORM_THEN_ADD;
+    if (adds) AddTile(stage_, tile, z, join_.other, z);
+    activator_.Backward(grad, z, z, tile.Size(), upcoming);
+    if (adds) stage_.Write(join_.grad_other, tile, z);
+  }
+
+  // Where to compute u's gradient, before WriteInputGradients.
+  T* OpenInputGradient(const Tile& tile, void* grad_x, T* buffer) const {
+    const bool is_final = !GatesInput() && join_.grad_sum == nullptr;
+    return is_final ? stage_.Open(grad_x, tile, buffer) : buffer;
+  }
+
+  // Writes grad_x from u's gradient; and grad_other too, if that joins before the norm.
+  void WriteInputGradients(const Tile& tile, T* grad_u, const void* x, void* grad_x) const {
+    T* dx = stage_.Open(grad_x, tile, grad_u);
+    if (GatesInput()) {
+      Buffer<T> buffer;
+      DifferentiateGate(tile, grad_u, stage_.Read(x, tile, buffer.data()), dx,
+                        stage_.Next(tile, grad_x, join_.grad_other, grad_x));
+    } else if (join_.grad_sum != nullptr) {
+      AddTile(stage_, tile, grad_u, join_.grad_sum, dx);
+    }
+    stage_.Close(grad_x, tile, dx);
+  }
+
+ private:
+  const T* Other(const Tile& tile, Buffer<T>& buffer) const {
+    return stage_.Read(join_.other, tile, buffer.data());
+  }
+
+  // What backward prefetches beside x and the gradient: a third input, or else its output.
+  const void* ThirdArray(const void* grad_x) const {
+    const void* input = join_.kind == SILUET_ADD_THEN_NORM ? join_.grad_sum : join_.other;
+    return input != nullptr ? input : grad_x;
+  }
+
+  // Of up · f(other): writes grad_other, and leaves up's gradient in `grad_up`.
+  void DifferentiateGate(const Tile& tile, const T* grad, const T* up, T* grad_up,
+                         Upcoming upcoming) const {
+    Buffer<T> buffer;
+    T* grad_other = stage_.Open(join_.grad_other, tile, buffer.data());
+    gated_.Backward(grad, Other(tile, buffer), up, {grad_other, grad_up}, tile.Size(), upcoming);
+    stage_.Close(join_.grad_other, tile, grad_other);
+  }
+
+  JoinOperands join_;
+  Stage<T> stage_;
+  Activator<T> activator_;
+  GatedActivator<T> gated_;
+};
+
+}  // namespace siluet::SILUET_TARGET
