@@ -25,9 +25,13 @@ ARRAYS = {
     r"Gated.*DirectionE1": ("gated, backward", 5),
     r"Apply.*Plane": ("BatchNorm, NCHW", 2),
     r"Apply.*Column": ("BatchNorm, channels-last", 2),
+    r"Apply.*Team": ("GroupNorm, NCHW", 2),
+    r"InputGradient.*Team": ("GroupNorm's input gradient, NCHW", 3),
     r"InputGradient.*Plane": ("BatchNorm's input gradient, NCHW", 3),
     r"InputGradient.*Column": ("BatchNorm's input gradient, channels-last", 3),
 }
+# These branch on the join several times, so the ways round their loops would mix joins.
+UNCOUNTED = r"Layer(Forward|Backward)Body"
 
 
 def run(tool: str, *arguments: str | Path, cwd: str | None = None) -> str:
@@ -80,7 +84,8 @@ def main() -> int:
     for architecture, name, code in kernels(sys.argv[1:]):
         text = "\n".join(code)
         kind = next((kind for pattern, kind in ARRAYS.items() if re.search(pattern, name)), None)
-        needed = ["LDG.E.128", "STG.E.128"] if kind else ["LDG.E.128"] * ("PartialSums" in name)
+        stores = kind or re.search(UNCOUNTED, name)
+        needed = ["LDG.E.128", "STG.E.128"] if stores else ["LDG.E.128"] * ("PartialSums" in name)
         faults += [
             f"{name} has no {instruction}" for instruction in needed if instruction not in text
         ]

@@ -97,8 +97,8 @@ void lecun_normal(Out&& out, std::size_t fan_in, std::uint64_t seed,
                                     std::size(out), executor));
 }
 
-// A normalization of data of type T and the activation behind it. The fields are siluet_norm's;
-// an empty span is an absent array.
+// A normalization of data of type T and the activation behind it. The fields are those of
+// siluet_joined_norm; an empty span is an absent array.
 template <class T>
 struct Norm {
   using Parameter = std::conditional_t<std::is_same_v<T, double>, double, float>;
@@ -119,33 +119,40 @@ struct Norm {
   double momentum = 0.1;
   std::span<std::byte> workspace{};
   const Executor* executor = nullptr;
+  bool rms = false;
+  siluet_join join = SILUET_NO_JOIN;
+  std::span<const T> other{};
+  std::span<T> sum{};
+  std::span<const T> grad_sum{};
+  std::span<T> grad_other{};
 
   std::size_t workspace_size() const { return workspace_size(describe()); }
 
   // Training: writes `mean` and `variance`, and updates the running ones.
   void forward(std::span<const T> x, std::span<T> out) const {
-    const siluet_norm norm = describe();
-    detail::check(siluet_norm_forward(&norm, data("x", x), data("out", out), executor));
+    const siluet_joined_norm joined = describe();
+    detail::check(siluet_joined_norm_forward(&joined, data("x", x), data("out", out), executor));
   }
 
   void backward(std::span<const T> grad, std::span<const T> x, std::span<T> grad_x,
                 std::span<Parameter> grad_weight, std::span<Parameter> grad_bias) const {
-    const siluet_norm norm = describe();
-    detail::check(siluet_norm_backward(&norm, data("grad", grad), data("x", x),
-                                       data("grad_x", grad_x),
-                                       optional("grad_weight", grad_weight, channels),
-                                       optional("grad_bias", grad_bias, channels), executor));
+    const siluet_joined_norm joined = describe();
+    detail::check(siluet_joined_norm_backward(
+        &joined, data("grad", grad), data("x", x), data("grad_x", grad_x),
+        optional("grad_weight", grad_weight, channels), optional("grad_bias", grad_bias, channels),
+        executor));
   }
 
   // Inference: by the running statistics or, where there are none, f(x * weight + bias).
   void infer(std::span<const T> x, std::span<T> out) const {
-    const siluet_norm norm = describe_inference();
-    detail::check(siluet_batch_norm_apply(&norm, data("x", x), data("out", out), executor));
+    const siluet_joined_norm joined = describe_inference();
+    detail::check(
+        siluet_joined_batch_norm_apply(&joined, data("x", x), data("out", out), executor));
   }
 
-  // Folds `infer`, but for its activation, into a convolution's kernel and bias.
+  // Folds `infer`, but for its join and activation, into a convolution's kernel and bias.
   void fold(std::span<T> kernel, std::span<Parameter> kernel_bias) const {
-    const siluet_norm norm = describe_inference();
+    const siluet_norm norm = describe_inference().norm;
     const std::size_t fan_in = kernel.size() / std::max<std::size_t>(channels, 1);
     detail::check_size("kernel", kernel.size(), channels * fan_in);
     detail::check(siluet_batch_norm_fold(&norm, fan_in, kernel.data(),
@@ -166,43 +173,51 @@ struct Norm {
     return array.data();
   }
 
-  std::size_t workspace_size(const siluet_norm& norm) const {
+  std::size_t workspace_size(const siluet_joined_norm& joined) const {
     std::size_t bytes = 0;
-    detail::check(siluet_norm_workspace_size(&norm, executor, &bytes));
+    detail::check(siluet_joined_norm_workspace_size(&joined, executor, &bytes));
     return bytes;
   }
 
-  siluet_norm describe() const {
+  siluet_joined_norm describe() const {
     const std::size_t statistics = groups == 0 ? channels : batch * groups;
-    siluet_norm norm{activation.kind,
-                     activation.parameter,
-                     dtype_of<T>,
-                     batch,
-                     channels,
-                     spatial,
-                     channels_last,
-                     groups,
-                     eps,
-                     optional("weight", weight, channels),
-                     optional("bias", bias, channels),
-                     optional("mean", mean, statistics),
-                     optional("variance", variance, statistics),
-                     optional("running_mean", running_mean, channels),
-                     optional("running_variance", running_variance, channels),
-                     momentum,
-                     nullptr};
-    if (workspace.empty()) return norm;
+    const siluet_norm norm{activation.kind,
+                           activation.parameter,
+                           dtype_of<T>,
+                           batch,
+                           channels,
+                           spatial,
+                           channels_last,
+                           groups,
+                           eps,
+                           optional("weight", weight, channels),
+                           optional("bias", bias, channels),
+                           optional("mean", mean, statistics),
+                           optional("variance", variance, statistics),
+                           optional("running_mean", running_mean, channels),
+                           optional("running_variance", running_variance, channels),
+                           momentum,
+                           nullptr};
+    const std::size_t count = batch * channels * spatial;
+    siluet_joined_norm joined{norm,
+                              rms,
+                              join,
+                              optional("other", other, count),
+                              optional("sum", sum, count),
+                              optional("grad_sum", grad_sum, count),
+                              optional("grad_other", grad_other, count)};
+    if (workspace.empty()) return joined;
     detail::check_size("workspace", workspace.size(),
-                       std::max(workspace.size(), workspace_size(norm)));
-    norm.workspace = workspace.data();
-    return norm;
+                       std::max(workspace.size(), workspace_size(joined)));
+    joined.norm.workspace = workspace.data();
+    return joined;
   }
 
-  siluet_norm describe_inference() const {
-    siluet_norm norm = describe();
-    norm.mean = norm.running_mean;
-    norm.variance = norm.running_variance;
-    return norm;
+  siluet_joined_norm describe_inference() const {
+    siluet_joined_norm joined = describe();
+    joined.norm.mean = joined.norm.running_mean;
+    joined.norm.variance = joined.norm.running_variance;
+    return joined;
   }
 };
 

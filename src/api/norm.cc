@@ -51,7 +51,7 @@ class NormCall {
     sum.CheckApart({output});
     CheckStatisticsAsOutputs({input, other, output, sum});
     if (norm_.IsBatch()) CheckRunning(per_channel_, {input, other, output});
-    ProvideWorkspace();
+    if (!norm_.IsLayer()) ProvideWorkspace();  // a row's sums never leave the threads that take it
     if (count_ == 0) return ZeroStatistics();
     if (!norm_.IsBatch()) return backend_.GroupForward(norm_, x, out, executor_);
     backend_.BatchForward(norm_, x, out, executor_);

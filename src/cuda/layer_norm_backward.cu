@@ -100,7 +100,7 @@ struct LayerColumnTerms {
   SILUET_INLINE auto operator()(const ColumnWalk<P>& walk, unsigned block, unsigned thread) const {
     const RowCountingCursor<P::kLanes> start(walk.Start(block, thread), source.width);
     const ColumnParameters<P> parameters(source.arrays, start.offset - start.row * source.width,
-                                         start.Here());
+                                         start.Done() ? Extent{} : start.Here());
     typename P::Values plain{};
     typename P::Values weighted{};
     source.ForEachPack(start, source.join.other, [&](const auto& at, const auto& packs) {

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "cpp/support.h"
@@ -99,6 +100,90 @@ TEST(Fused, NormChecksEverythingBeforeItWrites) {
 
   good.forward(x, out);
   EXPECT_EQ(std::vector(state.begin(), state.begin() + 4), (std::vector<float>{2, 4, 1, 4}));
+}
+
+TEST(Fused, RmsNormAddsAResidualInPlace) {
+  std::vector<float> x{1, 1, -1, 0};
+  std::vector<float> residual{2, 3, 1, 0};
+  const std::vector<float> grad_sum{10, 20, 30, 40};
+  std::array<float, 1> mean_square{};
+  const Norm<float> norm{.channels = 4,
+                         .groups = 1,
+                         .eps = 0,
+                         .variance = mean_square,
+                         .rms = true,
+                         .join = SILUET_ADD_THEN_NORM,
+                         .other = residual,
+                         .sum = residual,
+                         .grad_sum = grad_sum};
+  norm.forward(x, x);
+  EXPECT_EQ(residual, (std::vector<float>{3, 4, 0, 0}));
+  EXPECT_EQ(mean_square[0], 6.25);
+  EXPECT_FLOAT_EQ(x[1], 1.6);
+
+  std::vector<float> grad{0, 0, 5, 0};
+  std::vector<float> grad_weight(4);
+  std::vector<float> grad_bias(4);
+  norm.backward(grad, residual, grad, grad_weight, grad_bias);
+  EXPECT_EQ(grad, (std::vector<float>{10, 20, 32, 40}));
+}
+
+TEST(Fused, JoinsCheckEverythingBeforeTheyWrite) {
+  std::vector<float> memory(32, 7);
+  const auto array = [&](size_t start) { return std::span(memory).subspan(start, 4); };
+  const auto x = array(0);
+  const auto grad = array(4);
+  const auto out = array(8);
+  const Norm<float> good{.channels = 4,
+                         .groups = 1,
+                         .mean = array(12).first(1),
+                         .variance = array(13).first(1),
+                         .join = SILUET_NORM_THEN_GATE,
+                         .other = array(16),
+                         .grad_other = array(20)};
+  Norm<float> norm;
+  const auto forward = [&] { std::exchange(norm, good).forward(x, out); };
+  const auto backward = [&] {
+    std::exchange(norm, good).backward(grad, x, out, array(24), array(28));
+  };
+  norm = good;
+  norm.join = static_cast<siluet_join>(5);
+  EXPECT_TRUE(Refuses(forward, "unknown join number 5"));
+  norm.join = SILUET_NO_JOIN;
+  EXPECT_TRUE(Refuses(forward, "other is given, but no join"));
+  norm.other = {};
+  EXPECT_TRUE(Refuses(forward, "other is a null pointer"));
+  norm.other = array(16).first(3);
+  EXPECT_TRUE(Refuses(forward, "other has 3 elements"));
+  norm.other = array(7);
+  EXPECT_TRUE(Refuses(forward, "out overlaps part of other"));
+  norm.other = array(12);
+  EXPECT_TRUE(Refuses(forward, "mean overlaps other"));
+  norm.join = SILUET_ADD_THEN_NORM;
+  EXPECT_TRUE(Refuses(forward, "sum is a null pointer"));
+  norm.join = SILUET_ADD_THEN_NORM;
+  norm.sum = out;
+  EXPECT_TRUE(Refuses(forward, "sum overlaps out"));
+  norm = {.channels = 4, .rms = true};
+  EXPECT_TRUE(Refuses(forward, "RMSNorm needs one group"));
+
+  norm.grad_other = {};
+  EXPECT_TRUE(Refuses(backward, "grad_other is a null pointer"));
+  norm.grad_other = x;
+  EXPECT_TRUE(Refuses(backward, "grad_other overlaps x"));
+  norm.grad_other = out;
+  EXPECT_TRUE(Refuses(backward, "grad_other overlaps grad_x"));
+  norm.grad_other = array(24);
+  EXPECT_TRUE(Refuses(backward, "grad_weight overlaps grad_other"));
+  norm.grad_sum = grad;
+  EXPECT_TRUE(Refuses(backward, "this join has no sum"));
+  norm.join = SILUET_ADD_THEN_NORM;
+  norm.grad_sum = array(7);
+  EXPECT_TRUE(Refuses(backward, "grad_x overlaps part of grad_sum"));
+  EXPECT_EQ(memory, std::vector<float>(32, 7));
+
+  EXPECT_NO_THROW(forward());
+  EXPECT_NO_THROW(backward());
 }
 
 TEST(Fused, ScratchDoesNotGrowWithTheBatch) {

@@ -96,33 +96,65 @@ TYPED_TEST(GuardPages, AroundDropout) {
   });
 }
 
+// Forward and backward, on a norm of which only the shape and the join are set.
+template <class T>
+void RunNorm(Memory& memory, siluet_joined_norm joined) {
+  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  siluet_norm& norm = joined.norm;
+  const auto array = [&] { return memory.Random<T>(norm.batch * norm.channels * norm.spatial); };
+  norm.dtype = kDtype<T>;
+  norm.eps = 1e-5;
+  const size_t statistics = norm.groups == 0 ? norm.channels : norm.batch;
+  norm.weight = memory.Random<Wide>(norm.channels);
+  norm.bias = memory.Random<Wide>(norm.channels);
+  norm.mean = memory.Random<Wide>(statistics);
+  norm.variance = memory.Random<Wide>(statistics);
+  if (joined.join != SILUET_NO_JOIN) joined.other = array();
+  if (joined.join == SILUET_ADD_THEN_NORM) {
+    joined.sum = array();
+    joined.grad_sum = array();
+  } else if (joined.join != SILUET_NO_JOIN) {
+    joined.grad_other = array();
+  }
+  size_t bytes = 0;
+  ASSERT_EQ(siluet_joined_norm_workspace_size(&joined, nullptr, &bytes), SILUET_OK);
+  norm.workspace = memory.Random<double>(bytes / sizeof(double));
+  const T* x = array();
+  T* out = array();
+  auto* grad_weight = memory.Random<Wide>(norm.channels);
+  auto* grad_bias = memory.Random<Wide>(norm.channels);
+  EXPECT_EQ(siluet_joined_norm_forward(&joined, x, out, nullptr), SILUET_OK);
+  EXPECT_EQ(siluet_joined_norm_backward(&joined, out, x, out, grad_weight, grad_bias, nullptr),
+            SILUET_OK);
+}
+
 TYPED_TEST(GuardPages, AroundNormalization) {
-  using Wide = std::conditional_t<std::is_same_v<TypeParam, double>, double, float>;
   for (const int form : {0, 1, 2, 3, 4, 5, 6, 7}) {
+    for (const siluet_join join : {SILUET_NO_JOIN, SILUET_NORM_THEN_ADD}) {
+      ExpectToStayInside([&](Memory& memory, size_t count) {
+        siluet_joined_norm joined{};
+        joined.join = join;
+        joined.norm.batch = 2;
+        joined.norm.channels = (form & 1) != 0 ? count : 3;
+        joined.norm.spatial = (form & 1) != 0 ? 1 : count;
+        joined.norm.channels_last = (form & 2) != 0;
+        joined.norm.groups = form / 4;
+        RunNorm<TypeParam>(memory, joined);
+      });
+    }
+  }
+}
+
+TYPED_TEST(GuardPages, AroundTheJoinsOfRmsNorm) {
+  for (const auto join : {SILUET_ADD_THEN_NORM, SILUET_GATE_THEN_NORM, SILUET_NORM_THEN_GATE}) {
     ExpectToStayInside([&](Memory& memory, size_t count) {
-      siluet_norm norm{};
-      norm.dtype = kDtype<TypeParam>;
-      norm.batch = 2;
-      norm.channels = (form & 1) != 0 ? count : 3;
-      norm.spatial = (form & 1) != 0 ? 1 : count;
-      norm.channels_last = (form & 2) != 0;
-      norm.groups = form / 4;
-      norm.eps = 1e-5;
-      const size_t statistics = norm.groups == 0 ? norm.channels : norm.batch;
-      norm.weight = memory.Random<Wide>(norm.channels);
-      norm.bias = memory.Random<Wide>(norm.channels);
-      norm.mean = memory.Random<Wide>(statistics);
-      norm.variance = memory.Random<Wide>(statistics);
-      size_t bytes = 0;
-      ASSERT_EQ(siluet_norm_workspace_size(&norm, nullptr, &bytes), SILUET_OK);
-      norm.workspace = memory.Random<double>(bytes / sizeof(double));
-      const auto* x = memory.Random<TypeParam>(norm.batch * norm.channels * norm.spatial);
-      auto* out = memory.Random<TypeParam>(norm.batch * norm.channels * norm.spatial);
-      auto* grad_weight = memory.Random<Wide>(norm.channels);
-      auto* grad_bias = memory.Random<Wide>(norm.channels);
-      EXPECT_EQ(siluet_norm_forward(&norm, x, out, nullptr), SILUET_OK);
-      EXPECT_EQ(siluet_norm_backward(&norm, out, x, out, grad_weight, grad_bias, nullptr),
-                SILUET_OK);
+      siluet_joined_norm joined{};
+      joined.rms = true;
+      joined.join = join;
+      joined.norm.batch = 2;
+      joined.norm.channels = count;
+      joined.norm.spatial = joined.norm.groups = 1;
+      RunNorm<TypeParam>(memory, joined);
     });
   }
 }

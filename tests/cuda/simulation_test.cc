@@ -9,6 +9,7 @@
 
 #include "accuracy/expect_contract.h"
 #include "cpp/support.h"
+#include "cuda/comparison.h"
 #include "siluet/fused.hpp"
 #include "siluet/siluet.hpp"
 
@@ -18,25 +19,8 @@ namespace {
 using detail::check;
 using testing::Normal;
 
-const Executor* Device() {
-  static const Executor executor = cuda_executor(nullptr);
-  return &executor;
-}
-
-template <class T>
-void ExpectClose(const std::vector<T>& actual, const std::vector<T>& expected, double scale = 1) {
-  for (size_t i = 0; i < actual.size(); ++i) {
-    const auto a = hwy::ConvertScalarTo<double>(actual[i]);
-    const auto b = hwy::ConvertScalarTo<double>(expected[i]);
-    // Each side's rounding, and each side's error in float32.
-    ASSERT_NEAR(a, b, kFormats[kDtype<T>].epsilon * std::abs(b) + 0x1p-19 * (scale + std::abs(b)))
-        << "at " << i;
-  }
-}
-
 template <class T>
 class Simulation : public ::testing::Test {};
-using DeviceTypes = ::testing::Types<float, hwy::float16_t, hwy::bfloat16_t>;
 TYPED_TEST_SUITE(Simulation, DeviceTypes);
 
 TYPED_TEST(Simulation, KeepsTheContract) {
@@ -96,61 +80,6 @@ TYPED_TEST(Simulation, Gated) {
   }
 }
 
-TYPED_TEST(Simulation, BatchNorm) {
-  struct Shape {
-    size_t batch, channels, spatial;
-  };
-  for (const auto [batch, channels, spatial] : std::initializer_list<Shape>{
-           {2, 1, 1}, {700, 3, 1}, {3, 530, 2}, {40, 24, 49}, {70, 3, 256}, {3, 2, 4099}}) {
-    for (const bool last : {false, true}) {
-      SCOPED_TRACE(::testing::Message()
-                   << batch << " x " << channels << " x " << spatial << " " << last);
-      const size_t count = batch * channels * spatial;
-      const auto x = Normal<TypeParam>(count, 1, 2, 3);
-      const auto weight = Normal<float>(channels, 2, 0.5);
-      const auto bias = Normal<float>(channels, 3, 0.5);
-      const auto run = [&, batch = batch, channels = channels,
-                        spatial = spatial](const Executor* on) {
-        std::vector<float> statistics(4 * channels, 1);
-        std::vector<float> sums(2 * channels, NAN);
-        siluet_norm norm{SILUET_SILU,
-                         0,
-                         kDtype<TypeParam>,
-                         batch,
-                         channels,
-                         spatial,
-                         last,
-                         0,
-                         0.5,
-                         weight.data(),
-                         bias.data(),
-                         statistics.data(),
-                         &statistics[channels],
-                         &statistics[2 * channels],
-                         &statistics[3 * channels],
-                         0.1,
-                         nullptr};
-        size_t bytes = 0;
-        check(siluet_norm_workspace_size(&norm, on, &bytes));
-        std::vector<double> workspace(bytes / sizeof(double), NAN);
-        norm.workspace = workspace.data();
-        auto y = x;
-        auto grad = Normal<TypeParam>(count, 4, 1);
-        check(siluet_norm_forward(&norm, y.data(), y.data(), on));
-        check(siluet_norm_backward(&norm, grad.data(), x.data(), grad.data(), sums.data(),
-                                   &sums[channels], on));
-        return std::tuple(statistics, y, sums, grad);
-      };
-      const auto device = run(Device());
-      const auto cpu = run(nullptr);
-      ExpectClose(get<0>(device), get<0>(cpu));
-      ExpectClose(get<1>(device), get<1>(cpu));
-      ExpectClose(get<2>(device), get<2>(cpu), std::sqrt(batch * spatial));
-      ExpectClose(get<3>(device), get<3>(cpu));
-    }
-  }
-}
-
 TEST(Device, PassesNoGradientThroughAFlatPart) {
   const std::vector<float> x{-1, 1, -1, 1};
   const std::vector<float> grad{INFINITY, 2, NAN, 2};
@@ -185,8 +114,6 @@ TEST(Device, RefusesWhatItHasNoKernelFor) {
     check(siluet_norm_forward(&norm, data.data(), data.data(), Device()));
   };
   EXPECT_TRUE(testing::Refuses(forward, "without a workspace"));
-  norm.groups = 1;
-  EXPECT_TRUE(testing::Refuses(forward, "GroupNorm"));
 }
 
 }  // namespace
