@@ -17,13 +17,9 @@ class LayerJoin {
 
   // Forward's first pass: u, in `buffer` or in an array.
   const T* MakeInput(const Tile& tile, const void* x, void* out, T* buffer) const {
-    if (GatesInput()) return Gate(tile, x, stage_.Open(out, tile, buffer));
-    const T* values = stage_.Read(x, tile, buffer);
-    if (join_.kind != SILUET_ADD_THEN_NORM) return values;
-    T* sum = stage_.Open(join_.sum, tile, buffer);
-    AddTile(stage_, tile, values, join_.other, sum);
-    stage_.Close(join_.sum, tile, sum);
-    return stage_.Read(join_.sum, tile, buffer);  // as it was rounded
+    if (GatesInput()) return Gate(tile, x, stage_.Open(out, tile, buffer), out);
+    if (join_.kind == SILUET_ADD_THEN_NORM) stage_.AddArrays(x, join_.other, join_.sum, tile);
+    return RecallInput(tile, x, out, buffer);
   }
 
   // The same u for the second pass. A gate's product has waited in `out`, unless that would round
@@ -32,7 +28,7 @@ class LayerJoin {
     if (!GatesInput()) {
       return stage_.Read(join_.kind == SILUET_ADD_THEN_NORM ? join_.sum : x, tile, buffer);
     }
-    return stage_.IsExact() ? stage_.Read(out, tile, buffer) : Gate(tile, x, buffer);
+    return stage_.IsExact() ? stage_.Read(out, tile, buffer) : Gate(tile, x, buffer, out);
   }
 
   // Writes a tile of `out` from z, which it may overwrite.
@@ -50,24 +46,33 @@ class LayerJoin {
     stage_.Close(out, tile, y);
   }
 
-  // u = x · f(other).
-  const T* Gate(const Tile& tile, const void* x, T* u) const {
+  // u = x · f(other). The next tiles of those two and of a third array are fetched meanwhile.
+  const T* Gate(const Tile& tile, const void* x, T* u, const void* third) const {
     Buffer<T> x_buffer;
     Buffer<T> buffer;
-    gated_.Forward(Other(tile, buffer), stage_.Read(x, tile, x_buffer.data()), u, tile.Size(), {});
+    gated_.Forward(Other(tile, buffer), stage_.Read(x, tile, x_buffer.data()), u, tile.Size(),
+                   stage_.Next(tile, x, join_.other, third));
     return u;
   }
 
-  // Turns z into its gradient, in place. Writes grad_other if `other` joins after the norm.
-  void DifferentiateOutput(const Tile& tile, T* z, GradientInputs inputs, const void* grad_x,
-                           Buffer<T>& grad_buffer) const {
+  // z's gradient, in place of z or in an array. Writes grad_other if `other` joins after the norm.
+  const T* DifferentiateOutput(const Tile& tile, T* z, GradientInputs inputs, const void* grad_x,
+                               Buffer<T>& grad_buffer) const {
     const Upcoming upcoming = stage_.Next(tile, inputs.x, inputs.grad, ThirdArray(grad_x));
     const T* grad = stage_.Read(inputs.grad, tile, grad_buffer.data());
-    if (join_.kind == SILUET_NORM_THEN_GATE) return DifferentiateGate(tile, grad, z, z, upcoming);
-    const bool adds = join_.kind == SILUET_NORM_THEN_ADD;
-    if (adds) AddTile(stage_, tile, z, join_.other, z);
-    activator_.Backward(grad, z, z, tile.Size(), upcoming);
-    if (adds) stage_.Write(join_.grad_other, tile, z);
+    if (join_.kind == SILUET_NORM_THEN_ADD) {
+      AddTile(stage_, tile, z, join_.other, z);
+      T* dz = stage_.Open(join_.grad_other, tile, z);
+      activator_.Backward(grad, z, dz, tile.Size(), upcoming);
+      stage_.Close(join_.grad_other, tile, dz);
+      return dz;
+    }
+    if (join_.kind == SILUET_NORM_THEN_GATE) {
+      DifferentiateGate(tile, grad, z, z, upcoming);
+    } else {
+      activator_.Backward(grad, z, z, tile.Size(), upcoming);
+    }
+    return z;
   }
 
   // Where to compute u's gradient, before WriteInputGradients.

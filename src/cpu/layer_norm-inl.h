@@ -119,11 +119,11 @@ class LayerNorm {
     }
   }
 
-  // Adds to the sums by column and by row, and leaves w dz in place of dz.
-  void Accumulate(const Tile& tile, size_t column, const T* x, const LineCoefficients<T>& lines,
-                  Scratch scratch, SumArrays by_row) const {
+  // Adds to the sums by column and by row, and leaves w dz in the scratch.
+  void Accumulate(const Tile& tile, size_t column, const T* x, const T* dz,
+                  const LineCoefficients<T>& lines, Scratch scratch, SumArrays by_row) const {
     const T* weight = arrays_.weight;
-    T* dz = scratch.dz + column;
+    T* scaled_dz = scratch.dz + column;
     for (size_t r = 0; r < tile.rows; ++r) {
       RunningSum<V> plain;
       RunningSum<V> weighted;
@@ -133,7 +133,7 @@ class LayerNorm {
             at.Store(MulAdd(gradient, standard, at.Load(scratch.grad_weight)), scratch.grad_weight);
             at.Store(Add(gradient, at.Load(scratch.grad_bias)), scratch.grad_bias);
             const V scaled = Mul(gradient, LoadOr(weight, at, 1));
-            spot.Store(scaled, dz);
+            spot.Store(scaled, scaled_dz);
             plain.Take(scaled);
             weighted.TakeProduct(scaled, standard);
           });
@@ -190,12 +190,12 @@ class LayerNorm {
     Buffer<T> buffer;
     const T* u = nullptr;
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
-      T* dz = scratch.dz + column;
-      u = join_.GatesInput() ? join_.Gate(tile, inputs.x, scratch.gated + column)
+      T* z = scratch.dz + column;
+      u = join_.GatesInput() ? join_.Gate(tile, inputs.x, scratch.gated + column, inputs.grad)
                              : stage_.Read(inputs.x, tile, x_buffer.data());
-      Normalize(tile, column, u, lines, dz);
-      join_.DifferentiateOutput(tile, dz, inputs, grad_x, buffer);
-      Accumulate(tile, column, u, lines, scratch, sums);
+      Normalize(tile, column, u, lines, z);
+      const T* dz = join_.DifferentiateOutput(tile, z, inputs, grad_x, buffer);
+      Accumulate(tile, column, u, dz, lines, scratch, sums);
     });
     for (size_t r = 0; r < band.rows; ++r) {
       lines.Set(r, arrays_.RowFeedback(lines.scale[r], sums.plain[r], sums.weighted[r],

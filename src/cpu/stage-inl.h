@@ -60,6 +60,18 @@ void NarrowRun(const T* from, Stored* to, size_t count) {
   }
 }
 
+// Quicker than widening and narrowing runs, since the lanes need not be put in order.
+template <class Stored>
+void AddRuns(const Stored* a, const Stored* b, Stored* sum, size_t count) {
+  using Memory = Storage<Stored>;
+  for (size_t i = 0; i < count; i += Memory::kElements) {
+    auto parts = Memory::Load(a + i, count - i);
+    const auto addends = Memory::Load(b + i, count - i);
+    for (size_t p = 0; p < parts.size(); ++p) parts[p] = Add(parts[p], addends[p]);
+    Memory::Store(parts, sum + i, count - i);
+  }
+}
+
 using Upcoming = decltype(Operands::upcoming);
 
 // Brings tiles of arrays of one dtype into T and back, without a copy where they already are.
@@ -102,6 +114,14 @@ class Stage {
   void Write(void* array, const Tile& tile, const T* buffer) const {
     ForEachRun(tile, [&]<class Stored>(size_t offset, size_t in_buffer, size_t count) HWY_ATTR {
       NarrowRun(buffer + in_buffer, static_cast<Stored*>(array) + offset, count);
+    });
+  }
+
+  // A tile of sum = a + b, all three in the stored type.
+  void AddArrays(const void* a, const void* b, void* sum, const Tile& tile) const {
+    ForEachRun(tile, [&]<class Stored>(size_t offset, size_t, size_t count) HWY_ATTR {
+      AddRuns(static_cast<const Stored*>(a) + offset, static_cast<const Stored*>(b) + offset,
+              static_cast<Stored*>(sum) + offset, count);
     });
   }
 

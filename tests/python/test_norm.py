@@ -294,6 +294,16 @@ def test_norm_then_add_on_an_array_too_large_for_the_cache(kind, layout):
     assert_same(grad_x, backward(join.grad_other, x, statistics)[0])
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("join_kind", JOINS)
+def test_nan_in_the_second_input_stays_nan_and_in_its_row(join_kind, dtype):
+    x = normal((3, 40), dtype)
+    join = new_join(join_kind, x)
+    join.other[1, 7] = np.nan
+    y = siluet.rms_norm(x, activation="relu", join=join)[0].astype(float)
+    assert np.isnan(y).sum(1).tolist() == [0, 40 if join_kind.endswith("norm") else 1, 0]
+
+
 ONES = np.ones((2, 4), np.float32)
 
 
