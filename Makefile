@@ -10,6 +10,7 @@ export PYTHONPATH := $(CURDIR)/python
 CXX_FILES = $(shell find benchmarks examples include python src tests tools \
   -name '*.c' -o -name '*.cc' -o -name '*.cu' -o -name '*.h' -o -name '*.hpp')
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
+ENTRY_POINTS := python/siluet_checkout.dist-info/entry_points.txt
 
 .PHONY: demo test lint format generate sweep mimic-avx512 cuda gpu-check build module clean
 .PHONY: bench benchmarks hard-use sanitize emulate installs oldest huge
@@ -56,7 +57,7 @@ ONLY_AVX2 = SILUET_TARGET=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 
 
 # One at a time, or they would time one another.
 bench:
-	$(MAKE) -j1 $(addprefix bench-,elementwise avx2 surface frontier fused models network quality commands)
+	$(MAKE) -j1 $(addprefix bench-,elementwise avx2 surface frontier fused fusion models network quality commands)
 
 bench-%: benchmarks
 	$(BENCH) benchmarks/$*.py $(ARGS)
@@ -130,14 +131,19 @@ gpu-check:
 	  --target siluet_cuda_sweep _core
 	$(PYTHON) tools/gpu_check.py build/gpu/src/cuda/siluet_cuda_sweep
 
-build: $(BUILD)/build.ninja
+build: $(BUILD)/build.ninja $(ENTRY_POINTS)
 	$(BIN)/cmake --build $(BUILD)
 
-module: $(BUILD)/build.ninja
+module: $(BUILD)/build.ninja $(ENTRY_POINTS)
 	$(BIN)/cmake --build $(BUILD) --target _core
 
 clean:
-	rm -rf build python/siluet/_core.*.so
+	rm -rf build python/siluet/_core.*.so $(dir $(ENTRY_POINTS))
+
+# Lets torch.compile find the back end in a checkout, as it does in an installed package.
+$(ENTRY_POINTS): pyproject.toml
+	mkdir -p $(@D)
+	sed -n '/^\[project.entry-points/,/^$$/{s/project.entry-points.//;s/"//g;p;}' $< > $@
 
 $(BUILD)/build.ninja: | .venv/build.stamp .venv/test.stamp
 	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DSILUET_DEVELOPER=ON -DSILUET_PYTHON=ON \

@@ -13,8 +13,8 @@ import torch.nn.functional as F
 import siluet.torch as st
 from siluet._catalog import ACTIVATIONS
 from siluet._core import kernels
-from siluet.torch._activation import Activation
-from siluet.torch._gated import Unit
+from siluet.torch._expressions import Activation, Unit
+from siluet.torch._ops import function_on, gated, gated_backward
 from siluet.torch._runtime import launch
 from timing import Call, print_table
 from workloads import LAYOUTS, batch_norm_sides, both_ways, classifier_step, swiglu
@@ -54,19 +54,20 @@ def bandwidth_cells(dtype: torch.dtype) -> dict[str, str]:
     # Forward and backward calls, and how many arrays each moves.
     pairs: dict[str, tuple[Call, Call, int, int]] = {}
     for name, entry in ACTIVATIONS.items():
-        function = Activation(name, entry.default).on(x)
+        function = function_on(x, Activation(name, entry.default))
         forward = partial(launch, x, kernels.forward, function, x, out, x.numel())
         backward = partial(launch, x, kernels.backward, function, grad, x, out, x.numel())
         pairs[name] = forward, backward, 2, 3
     halves = torch.cat([x, up], dim=1).chunk(2, dim=1)
-    for name, unit, inputs in (
+    for name, unit, (gate, factor) in (
         ("SwiGLU", Unit(Activation("silu")), (x, up)),
         ("SwiGLU, packed halves", Unit(Activation("silu")), halves),
         ("SwiGLU, clamped", Unit(Activation("swish", 1.702), 7, 1), (x, up)),
         ("GeGLU", Unit(Activation("gelu")), (x, up)),
         ("GeGLU, tanh", Unit(Activation("gelu_tanh")), (x, up)),
     ):
-        pairs[name] = partial(unit.forward, *inputs), partial(unit.backward, grad, *inputs), 3, 5
+        backward = partial(gated_backward, grad, gate, factor, unit)
+        pairs[name] = partial(gated, gate, factor, unit), backward, 3, 5
 
     cells = {}
     for name, (forward_call, backward_call, *arrays) in pairs.items():

@@ -18,7 +18,7 @@ import torch.nn.functional as F
 
 import siluet.torch as st
 from timing import Call, interleaved, print_table
-from workloads import LAYOUTS, classifier_step, remove_page_faults, training_step
+from workloads import LAYOUTS, classifier_step, remove_page_faults, saved_mebibytes, training_step
 
 os.environ["YOLO_OFFLINE"] = "true"
 
@@ -99,19 +99,6 @@ def speed_rows() -> Iterator[list[str]]:
     x = torch.randn(64)
     ours, theirs = interleaved({f: partial(f, x) for f in (st.silu, F.silu)}, 201).values()
     yield ["`silu` on 64 elements", f"{ours * 1e3:.4f}", f"{theirs / ours:.2f}×"]
-
-
-def saved_mebibytes(call: Call, model: Any) -> float:
-    saved = {}
-
-    def pack(tensor: torch.Tensor) -> torch.Tensor:
-        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
-        call()
-    weights = {parameter.data_ptr() for parameter in model.parameters()}
-    return float(sum(size for address, size in saved.items() if address not in weights)) / 2**20
 
 
 PATCHES: dict[str, Callable[[Any], Any]] = {

@@ -57,3 +57,16 @@ def classifier_step(model: torch.nn.Module, images: torch.Tensor, autocast: bool
             return F.cross_entropy(model(images), labels)
 
     return training_step(model, loss)
+
+
+def saved_mebibytes(call: Call, model: Any) -> float:
+    saved = {}
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+        call()
+    weights = {parameter.data_ptr() for parameter in model.parameters()}
+    return float(sum(size for address, size in saved.items() if address not in weights)) / 2**20

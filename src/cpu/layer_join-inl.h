@@ -15,6 +15,12 @@ class LayerJoin {
 
   bool GatesInput() const { return join_.kind == SILUET_GATE_THEN_NORM; }
 
+  // Whether z is the result as it stands, and so also has the result's gradient.
+  bool LeavesZAlone() const {
+    return activator_.IsIdentity() && join_.kind != SILUET_NORM_THEN_ADD &&
+           join_.kind != SILUET_NORM_THEN_GATE;
+  }
+
   // Forward's first pass: u, in `buffer` or in an array.
   const T* MakeInput(const Tile& tile, const void* x, void* out, T* buffer) const {
     if (GatesInput()) return Gate(tile, x, stage_.Open(out, tile, buffer), out);
@@ -31,10 +37,17 @@ class LayerJoin {
     return stage_.IsExact() ? stage_.Read(out, tile, buffer) : Gate(tile, x, buffer, out);
   }
 
+  // What is worth prefetching during a tile, in forward and in backward.
+  Upcoming NextTiles(const Tile& tile, const void* x, const void* out) const {
+    return stage_.Next(tile, x, out, join_.kind != SILUET_NO_JOIN ? join_.other : out);
+  }
+  Upcoming NextTiles(const Tile& tile, GradientInputs inputs, const void* grad_x) const {
+    return stage_.Next(tile, inputs.x, inputs.grad, ThirdArray(grad_x));
+  }
+
   // Writes a tile of `out` from z, which it may overwrite.
   void WriteOutput(const Tile& tile, T* z, const void* x, void* out) const {
-    const bool has_other = join_.kind != SILUET_NO_JOIN;
-    const Upcoming upcoming = stage_.Next(tile, x, out, has_other ? join_.other : out);
+    const Upcoming upcoming = NextTiles(tile, x, out);
     T* y = stage_.Open(out, tile, z);
     if (join_.kind == SILUET_NORM_THEN_GATE) {
       Buffer<T> buffer;
@@ -58,7 +71,7 @@ class LayerJoin {
   // z's gradient, in place of z or in an array. Writes grad_other if `other` joins after the norm.
   const T* DifferentiateOutput(const Tile& tile, T* z, GradientInputs inputs, const void* grad_x,
                                Buffer<T>& grad_buffer) const {
-    const Upcoming upcoming = stage_.Next(tile, inputs.x, inputs.grad, ThirdArray(grad_x));
+    const Upcoming upcoming = NextTiles(tile, inputs, grad_x);
     const T* grad = stage_.Read(inputs.grad, tile, grad_buffer.data());
     if (join_.kind == SILUET_NORM_THEN_ADD) {
       AddTile(stage_, tile, z, join_.other, z);

@@ -107,21 +107,30 @@ class LayerNorm {
     return array != nullptr ? spot.Load(array) : Splat<V>(otherwise);
   }
 
+  // An activation prefetches the next tiles as it computes. Without one, the passes below must.
+  static SILUET_INLINE void PrefetchAt(Spot<T> spot, const Upcoming& upcoming) {
+    for (const uintptr_t tile : upcoming) Prefetch(tile + spot.index * sizeof(T));
+  }
+
+  template <bool kPrefetches = false>
   void Normalize(const Tile& tile, size_t column, const T* x, const LineCoefficients<T>& lines,
-                 T* z) const {
+                 T* z, Upcoming upcoming = {}) const {
     const T* weight = arrays_.weight;
     const T* bias = arrays_.bias;
     for (size_t r = 0; r < tile.rows; ++r) {
       ForEachStandardized(
           tile, column, r, x, lines, [=](Spot<T> spot, Spot<T> at, V standard) SILUET_LAMBDA {
+            if constexpr (kPrefetches) PrefetchAt(spot, upcoming);
             spot.Store(MulAdd(standard, LoadOr(weight, at, 1), LoadOr(bias, at, 0)), z);
           });
     }
   }
 
   // Adds to the sums by column and by row, and leaves w dz in the scratch.
+  template <bool kPrefetches = false>
   void Accumulate(const Tile& tile, size_t column, const T* x, const T* dz,
-                  const LineCoefficients<T>& lines, Scratch scratch, SumArrays by_row) const {
+                  const LineCoefficients<T>& lines, Scratch scratch, SumArrays by_row,
+                  Upcoming upcoming = {}) const {
     const T* weight = arrays_.weight;
     T* scaled_dz = scratch.dz + column;
     for (size_t r = 0; r < tile.rows; ++r) {
@@ -129,6 +138,7 @@ class LayerNorm {
       RunningSum<V> weighted;
       ForEachStandardized(
           tile, column, r, x, lines, [&](Spot<T> spot, Spot<T> at, V standard) SILUET_LAMBDA {
+            if constexpr (kPrefetches) PrefetchAt(spot, upcoming);
             const V gradient = spot.Load(dz);
             at.Store(MulAdd(gradient, standard, at.Load(scratch.grad_weight)), scratch.grad_weight);
             at.Store(Add(gradient, at.Load(scratch.grad_bias)), scratch.grad_bias);
@@ -161,8 +171,14 @@ class LayerNorm {
     Prepare(band, lines);
     ForEachTile(band, [&](const Tile& tile, size_t column) HWY_ATTR {
       if (!BandIsOneTile()) u = join_.RecallInput(tile, x, out, buffer.data());
-      Normalize(tile, column, u, lines, buffer.data());
-      join_.WriteOutput(tile, buffer.data(), x, out);
+      if (join_.LeavesZAlone()) {
+        T* y = stage_.Open(out, tile, buffer.data());
+        Normalize<true>(tile, column, u, lines, y, join_.NextTiles(tile, x, out));
+        stage_.Close(out, tile, y);
+      } else {
+        Normalize(tile, column, u, lines, buffer.data());
+        join_.WriteOutput(tile, buffer.data(), x, out);
+      }
     });
   }
 
@@ -193,9 +209,15 @@ class LayerNorm {
       T* z = scratch.dz + column;
       u = join_.GatesInput() ? join_.Gate(tile, inputs.x, scratch.gated + column, inputs.grad)
                              : stage_.Read(inputs.x, tile, x_buffer.data());
-      Normalize(tile, column, u, lines, z);
-      const T* dz = join_.DifferentiateOutput(tile, z, inputs, grad_x, buffer);
-      Accumulate(tile, column, u, dz, lines, scratch, sums);
+      if (join_.LeavesZAlone()) {
+        const T* dz = stage_.Read(inputs.grad, tile, buffer.data());
+        Accumulate<true>(tile, column, u, dz, lines, scratch, sums,
+                         join_.NextTiles(tile, inputs, grad_x));
+      } else {
+        Normalize(tile, column, u, lines, z);
+        const T* dz = join_.DifferentiateOutput(tile, z, inputs, grad_x, buffer);
+        Accumulate(tile, column, u, dz, lines, scratch, sums);
+      }
     });
     for (size_t r = 0; r < band.rows; ++r) {
       lines.Set(r, arrays_.RowFeedback(lines.scale[r], sums.plain[r], sums.weighted[r],

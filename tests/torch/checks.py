@@ -1,4 +1,8 @@
+import copy
+
 import torch
+
+import siluet.torch as st
 
 DTYPES = [torch.float32, torch.bfloat16, torch.float16]
 
@@ -42,3 +46,39 @@ def saved_bytes(function, *inputs, parameters=()):
         result = function(*inputs)
     own = {parameter.untyped_storage().data_ptr() for parameter in parameters}
     return result, sum(size for address, size in storages.items() if address not in own)
+
+
+def twins(model):
+    return st.patch(copy.deepcopy(model)), model
+
+
+def assert_near(actual, expected, relative=1e-4):
+    for a, b in zip(actual, expected, strict=True):
+        assert (a.shape, a.dtype) == (b.shape, b.dtype)
+        assert (a.double() - b.double()).norm() <= relative * b.double().norm()
+
+
+def joined(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def step(model, x, call=None):
+    out = (call or model)(x)
+    gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
+    return [out, joined(gradients), joined([torch.ones(1, device=x.device), *model.buffers()])]
+
+
+def kernels_in(out):
+    found, waiting = set(), [out.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in found:
+            found.add(node)
+            waiting += [parent for parent, _ in node.next_functions]
+    return sorted(node.name() for node in found if node.name().startswith("_"))
+
+
+def compiled(model, **options):
+    return torch.compile(model, backend="siluet", fullgraph=True, options=options)
+
+
+DOORS = {"patch": st.patch, "back end": compiled}

@@ -10,6 +10,7 @@ _NO_GPU = pytest.mark.skipif(not _HAS_GPU, reason="needs a GPU and a build with 
 @pytest.fixture(autouse=True)
 def _repeatable():
     torch.manual_seed(0)
+    torch.compiler.reset()
     torch.backends.cudnn.allow_tf32 = False
 
 

@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch.utils._pytree import tree_leaves
 
 import siluet.torch as st
-from checks import saved_bytes
+from checks import DOORS, saved_bytes
+from support import run_python
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -78,7 +79,80 @@ def test_yolo_can_still_fold_its_norms():
     plain, x = yolo().eval(), torch.rand(1, 3, 96, 96)
     patched = st.patch(copy.deepcopy(plain))
     assert distance(patched.fuse(verbose=False)(x), plain(x)) < 1e-5
-    assert "Conv block" not in str(st.report(patched))
+    found = st.report(patched, torch.rand(1, 3, 320, 320))
+    assert (set(found.elements["fused"]), found.share > 0.95) == ({"silu"}, True)
+
+
+def test_yolo_trains_fused_twice_and_its_checkpoint_needs_no_siluet(tmp_path):
+    pytest.importorskip("ultralytics")
+    code = f"""
+import os, pickle, zipfile
+os.environ.update(YOLO_OFFLINE="true", YOLO_VERBOSE="false", YOLO_CONFIG_DIR="{tmp_path}")
+os.chdir("{tmp_path}")
+import siluet.torch as st, torch, ultralytics.data.utils
+from PIL import Image
+os.mkdir("images"), os.mkdir("labels")
+for i in range(2):
+    Image.effect_noise((64, 64), 60).convert("RGB").save(f"images/{{i}}.png")
+    open(f"labels/{{i}}.txt", "w").write("0 0.5 0.5 0.4 0.4")
+open("data.yaml", "w").write("path: {tmp_path}\\ntrain: images\\nval: images\\nnames: [noise]")
+ultralytics.data.utils.check_font = lambda *_: None  # It would download one.
+
+yolo, shares = st.patch(ultralytics.YOLO("yolo11n.yaml")), []
+assert b"siluet" not in pickle.dumps(yolo)
+measure = lambda trainer: shares.append(st.report(trainer.model, torch.rand(2, 3, 256, 256)).share)
+yolo.add_callback("on_train_batch_end", measure)
+for _ in range(2):
+    yolo.train(data="data.yaml", epochs=1, imgsz=64, batch=2, workers=0, plots=False, amp=False)
+    with zipfile.ZipFile(yolo.trainer.last) as file:
+        assert not any(b"siluet" in file.read(name) for name in file.namelist() if ".pkl" in name)
+print([share > 0.99 for share in shares])
+"""
+    run = run_python("-c", code)
+    assert run.stdout.endswith("[True, True]\n"), run.stdout + run.stderr
+
+
+def language_model(kind, **settings):
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "vocab_size": 50}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "head_dim": 32, "pad_token_id": 0}
+    config = transformers.AutoConfig.for_model(kind, use_cache=False, **sizes | settings)
+    return transformers.AutoModel.from_config(config), torch.randint(1, 50, (4, 32))
+
+
+def autoencoder():
+    model = pytest.importorskip("diffusers").AutoencoderKL(block_out_channels=(32,))
+    return model, torch.randn(2, 3, 16, 16)
+
+
+def residual_layer():
+    return pytest.importorskip("torchvision").models.resnet50().layer1, torch.randn(2, 64, 8, 8)
+
+
+OTHER_MODELS = {
+    "LLaMA": lambda: language_model("llama"),
+    "Gemma 3": lambda: language_model("gemma3_text"),
+    "Phi-3": lambda: language_model("phi3"),
+    "Mixtral": lambda: language_model("mixtral"),
+    "gpt-oss": lambda: language_model("gpt_oss", num_local_experts=4),
+    "VAE": autoencoder,
+    "ResNet": residual_layer,
+}
+
+
+@pytest.mark.parametrize("door", DOORS)
+@pytest.mark.parametrize("name", OTHER_MODELS)
+def test_other_families_are_fused_and_train_alike(name, door):
+    plain, x = OTHER_MODELS[name]()
+    fused = DOORS[door](copy.deepcopy(plain.train()))
+
+    def gradients(model):
+        flat(model(x)).sin().sum().backward()
+        return [p.grad for p in model.parameters()]
+
+    assert 0 < distance(gradients(fused), gradients(plain)) < 1e-4
+    if (name, door) != ("gpt-oss", "patch"):  # Its experts' code cannot be traced.
+        assert st.report(fused, x).share > (0.9 if name == "VAE" else 0.99)
 
 
 def pretrained(kind, name):

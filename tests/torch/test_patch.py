@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import pickle
 
 import pytest
 import torch
@@ -11,78 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import siluet.torch as st
-from checks import saved_bytes
-
-
-class Conv(nn.Module):
-    def __init__(self, channels):
-        super().__init__()
-        self.conv = nn.Conv2d(channels, channels, 1, bias=False)
-        self.bn = nn.BatchNorm2d(channels)
-        self.act = nn.SiLU()
-
-    def forward(self, x):
-        return self.act(self.bn(self.conv(x)))
-
-
-class Mlp(nn.Module):
-    def __init__(self, size):
-        super().__init__()
-        self.gate_proj, self.up_proj = nn.Linear(size, 40), nn.Linear(size, 40)
-        self.down_proj, self.act_fn = nn.Linear(40, size), nn.SiLU()
-
-    def forward(self, hidden):
-        return self.down_proj(self.act_fn(self.gate_proj(hidden)) * self.up_proj(hidden))
-
-
-def network():
-    return nn.Sequential(
-        Conv(8),
-        nn.Sequential(
-            nn.Conv2d(8, 8, 1, bias=False), nn.BatchNorm2d(8, momentum=None), nn.Mish(inplace=True)
-        ),
-        nn.GroupNorm(2, 8),
-        nn.ELU(0.5),
-        Mlp(16),
-        nn.ReLU(inplace=True),
-        nn.LayerNorm(16),
-        nn.GELU("tanh"),
-        nn.Linear(16, 16),
-        nn.SELU(),
-    )
-
-
-def images(device="cpu"):
-    return torch.randn(4, 8, 16, 16, device=device)
-
-
-def twins(model):
-    return st.patch(copy.deepcopy(model)), model
-
-
-def assert_near(actual, expected, relative=1e-4):
-    for a, b in zip(actual, expected, strict=True):
-        assert (a.shape, a.dtype) == (b.shape, b.dtype)
-        assert (a.double() - b.double()).norm() <= relative * b.double().norm()
-
-
-def joined(tensors):
-    return torch.cat([tensor.flatten() for tensor in tensors])
-
-
-def step(model, x, call=None):
-    out = (call or model)(x)
-    gradients = torch.autograd.grad(out.square().sum(), list(model.parameters()))
-    return [out, joined(gradients), joined([torch.ones(1, device=x.device), *model.buffers()])]
-
-
-def kernels_in(out):
-    found, waiting = set(), [out.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in found:
-            found.add(node)
-            waiting += [parent for parent, _ in node.next_functions]
-    return sorted(node.name() for node in found if node.name().startswith("_"))
+from blocks import Conv, Mlp, images, network, own_modules
+from checks import assert_near, kernels_in, saved_bytes, step, twins
 
 
 @pytest.mark.parametrize("training", [True, False])
@@ -97,27 +26,29 @@ def test_same_results_gradients_and_statistics(device, memory_format, training):
             assert_near([patched(x)], [plain(x)])
 
 
-def test_what_is_fused_is_reported_and_can_be_undone():
-    model = network().append(nn.LayerNorm(16))
+def test_patching_changes_nothing_that_is_saved_and_can_be_undone():
+    model = network()
     keys, parameters, text = list(model.state_dict()), list(model.parameters()), repr(model)
+    attributes = [set(vars(module)) for module in model.modules()]
     assert st.patch(st.patch(model)) is model
     assert (list(model.state_dict()), repr(model)) == (keys, text)
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
-    expected = ["_ActivateBackward", "_GatedProjectionBackward", *["_NormalizeBackward"] * 4]
+    expected = ["_ActivateBackward", "_GatedBackward", *["_NormalizeBackward"] * 4]
     assert kernels_in(model(images())) == expected
-
-    report = st.report(model)
-    assert list(report.fused) == ["", "0", "1", "4", "9"]
-    assert list(report.left) == ["5", "10"]
-    assert "1 x LayerNorm: no activation is certain to follow it, such as 10" in str(report)
-    assert type(st.unpatch(model)) is nn.Sequential
-    assert kernels_in(model(images())) == []
+    assert kernels_in(st.unpatch(model)(images())) == []
+    assert [set(vars(module)) for module in model.modules()] == attributes
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
-def test_copies_are_patched_and_independent(clone):
+def test_a_part_can_be_unpatched():
+    model = st.patch(nn.Sequential(Conv(8), Conv(8)))
+    assert len(kernels_in(model(images()))) == 2
+    st.unpatch(model[0])
+    assert len(kernels_in(model(images()))) == 1
+
+
+def test_copies_are_patched_and_independent():
     model, x = st.patch(network()), images()
-    other = clone(model)
+    other = copy.deepcopy(model)
     assert_near(step(other, x), step(model, x), 0)
     assert kernels_in(other(x))
     assert other[0].bn.num_batches_tracked == 1 + model[0].bn.num_batches_tracked
@@ -175,7 +106,7 @@ def test_other_data_flows_keep_their_results(change, before):
     assert_near(step(st.patch(patched) if before else patched, x), step(plain, x))
 
 
-@pytest.mark.parametrize("cls", [nn.SiLU, nn.BatchNorm2d.__base__, Conv])
+@pytest.mark.parametrize("cls", [nn.SiLU, nn.BatchNorm2d.__base__, Conv, nn.Sequential])
 def test_a_forward_replaced_on_the_class_is_followed(cls, monkeypatch):
     (patched, plain), x = twins(network().eval()), images()
     patched(x)
@@ -210,34 +141,6 @@ def test_inference_with_an_unusual_norm(make):
     model[1] = nn.BatchNorm2d(9).eval()
     with pytest.raises(RuntimeError, match="should contain 8 elements"):
         model(x)
-
-
-def convolutions():
-    return nn.Sequential(Conv(8), Conv(8), nn.Conv2d(8, 6, 3, 2, 1, groups=2))
-
-
-@pytest.mark.parametrize("autocast", [False, True])
-def test_recomputing_keeps_less_and_changes_no_bit(device, autocast):
-    keeping, x = st.patch(convolutions().to(device)), images(device)
-    recomputing = pickle.loads(pickle.dumps(st.patch(copy.deepcopy(keeping), recompute=True)))
-    results, sizes = [], []
-    for model in (recomputing, keeping):
-        call = torch.autocast(device, torch.bfloat16, enabled=autocast)(model)
-        results.append(step(model, x, call))
-        sizes.append(saved_bytes(call, x, parameters=model.parameters())[1])
-    assert_near(*results, 0 if device == "cpu" else 1e-2)
-    assert sizes[1] - sizes[0] == 2 * x.nbytes // (2 if autocast else 1)
-
-
-def test_recomputing_follows_changes_in_place_checkpoints_and_double_backward():
-    plain, x = convolutions(), images().requires_grad_()
-    patched = st.patch(copy.deepcopy(plain), recompute=True)
-    for call in (
-        lambda m: m[1:](m[0](x).mul_(2)),
-        lambda m: checkpoint(m, x, use_reentrant=False),
-        lambda m: torch.autograd.grad(m(x).square().sum(), x, create_graph=True)[0],
-    ):
-        assert_near(*(step(m, x, lambda _, m=m, call=call: call(m)) for m in (patched, plain)))
 
 
 def test_global_hooks_see_every_module():
@@ -339,19 +242,6 @@ def test_torch_func():
     assert_near(*map(per_sample_gradients, twins(network().eval())), 0)
 
 
-def own_modules():
-    return nn.Sequential(
-        st.ConvBlock(8, 8, 3),
-        st.BatchNormAct(8, activation="gelu", options={"approximate": "tanh"}),
-        st.GroupNormAct(2, 8),
-        st.LayerNormAct(16, activation="elu"),
-        st.SwiGLUFeedForward(16, 24),
-        st.Swish(1.5),
-        st.GELU("sigmoid"),
-        st.AlphaDropout(0.0),
-    )
-
-
 MODELS = {"patched": lambda: st.patch(network()), "own modules": own_modules}
 
 
@@ -421,7 +311,6 @@ def test_blocks_load_the_checkpoints_of_their_parts():
         ours.load_state_dict(theirs.state_dict())
         assert_near(step(ours, x), step(theirs, x))
     ours, theirs = st.BatchNormAct(8), nn.BatchNorm2d(8)
-    ours = nn.SyncBatchNorm.convert_sync_batchnorm(ours)
     assert_near(step(ours, x), step(theirs, x, lambda x: nn.functional.silu(theirs(x))))
     theirs.load_state_dict(ours.state_dict())
 

@@ -6,7 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from siluet._catalog import FUNCTIONS, GELU_FORMS
-from siluet.torch._activation import Activation, activate, named
+from siluet.torch._activation import activate
+from siluet.torch._expressions import Activation, named
 
 __all__ = [
     "elu",

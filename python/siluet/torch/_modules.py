@@ -5,11 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from siluet.torch import _functions, _norm, _random
-from siluet.torch._activation import named
-from siluet.torch._patterns import run_conv_block, run_gated_mlp
-from siluet.torch._recognize import run_batch_norm
-from siluet.torch._runtime import is_eager
+from siluet.torch import _functions, _random
+from siluet.torch._eager import disguised_as
+from siluet.torch._expressions import activation_expression
+from siluet.torch._norm_modules import BatchNormAct, GroupNormAct, LayerNormAct, RMSNormAct
+from siluet.torch._patch import AlwaysPatched
 
 __all__ = [
     "ELU",
@@ -25,6 +25,7 @@ __all__ = [
     "LayerNormAct",
     "LeakyReLU",
     "Mish",
+    "RMSNormAct",
     "ReLU",
     "ReLU6",
     "SiLU",
@@ -39,19 +40,19 @@ __all__ = [
 class _OnKernel(nn.Module):
     """Passes the module's settings to the function of the same name, as PyTorch's modules do."""
 
-    _siluet_same_as_base = True
-
     def __init_subclass__(cls, function: Any = None, settings: str = "") -> None:
-        if function is not None:
-            cls._function, cls._settings = staticmethod(function), tuple(settings.split())
+        if function is None:
+            return
+        names = tuple(settings.split())
 
-    def forward(self, input: Tensor) -> Tensor:
-        return self._function(input, *[getattr(self, setting) for setting in self._settings])
+        def forward(self: nn.Module, input: Tensor) -> Tensor:
+            return function(input, *[getattr(self, name) for name in names])
+
+        cls.forward = disguised_as(cls.forward, forward)
 
 
 # fmt: off
 class SiLU(_OnKernel, nn.SiLU, function=_functions.silu, settings="inplace"): ...
-class GELU(_OnKernel, nn.GELU, function=_functions.gelu, settings="approximate"): ...
 class SELU(_OnKernel, nn.SELU, function=_functions.selu, settings="inplace"): ...
 class ELU(_OnKernel, nn.ELU, function=_functions.elu, settings="alpha inplace"): ...
 class ReLU(_OnKernel, nn.ReLU, function=_functions.relu, settings="inplace"): ...
@@ -71,57 +72,26 @@ class AlphaDropout(_OnKernel, nn.AlphaDropout, function=_random.alpha_dropout,
 # fmt: on
 
 
+class GELU(nn.GELU):
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            name = "gelu" if self.approximate == "none" else "gelu_" + self.approximate
+            return activation_expression(input, name, 0.0)
+        return _functions.gelu(input, self.approximate)
+
+
 class Swish(nn.Module):
     def __init__(self, beta: float = 1.0, inplace: bool = False) -> None:
         super().__init__()
         self.beta, self.inplace = beta, inplace
 
     def forward(self, input: Tensor) -> Tensor:
+        if torch.jit.is_scripting():
+            return activation_expression(input, "swish", float(self.beta))
         return _functions.swish(input, self.beta, self.inplace)
 
 
-class _NormAct(nn.Module):
-    """Takes the normalization's own arguments, and an activation's name and options."""
-
-    def __init__(
-        self,
-        *args: Any,
-        activation: str = "silu",
-        options: dict[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(*args, **kwargs)
-        self.activation = named(activation, options or {})
-
-    def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, activation={self.activation.name}"
-
-
-class BatchNormAct(_NormAct, nn.modules.batchnorm._NormBase):
-    """nn.BatchNorm1d, 2d or 3d, and then an activation.
-
-    It is no _BatchNorm, since convert_sync_batchnorm would replace it and lose the activation.
-    """
-
-    def forward(self, input: Tensor) -> Tensor:
-        return run_batch_norm(self, input, self.activation)
-
-
-class GroupNormAct(_NormAct, nn.GroupNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        return _norm.group_norm(
-            self.activation, input, self.num_groups, self.weight, self.bias, self.eps
-        )
-
-
-class LayerNormAct(_NormAct, nn.LayerNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        return _norm.layer_norm(
-            self.activation, input, self.normalized_shape, self.weight, self.bias, self.eps
-        )
-
-
-class ConvBlock(nn.Module):
+class ConvBlock(AlwaysPatched):
     """YOLO's block: a convolution with "same" padding, BatchNorm, and SiLU or another `act`."""
 
     def __init__(
@@ -147,7 +117,7 @@ class ConvBlock(nn.Module):
         self.act = SiLU() if act is None else act
 
     def forward(self, input: Tensor) -> Tensor:
-        return run_conv_block(self, input) if is_eager() else self.act(self.bn(self.conv(input)))
+        return self.act(self.bn(self.conv(input)))
 
     def fuse(self) -> "ConvBlock":
         """Folds the running statistics into the convolution, for inference."""
@@ -157,7 +127,7 @@ class ConvBlock(nn.Module):
         return self
 
 
-class SwiGLUFeedForward(nn.Module):
+class SwiGLUFeedForward(AlwaysPatched):
     """LLaMA's block, (SiLU(xW) * xV) W2, under Hugging Face's names."""
 
     def __init__(
@@ -175,6 +145,4 @@ class SwiGLUFeedForward(nn.Module):
         self.act_fn = SiLU()
 
     def forward(self, input: Tensor) -> Tensor:
-        if is_eager():
-            return run_gated_mlp(self, input)
         return self.down_proj(self.act_fn(self.gate_proj(input)) * self.up_proj(input))

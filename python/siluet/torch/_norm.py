@@ -1,289 +1,200 @@
-"""Normalization with an activation behind it. Backward keeps only the input and its statistics.
+"""Normalization with an activation behind it. Backward keeps only the inputs and the statistics.
 
 Arguments that the kernels cannot take go to PyTorch's own operators, and so raise its errors.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
 
-from siluet._core import kernels
-from siluet.torch import _recompute
-from siluet.torch._activation import Activation, activate, named
+from siluet.torch import _norm_ops, _recompute
+from siluet.torch._activation import activate
+from siluet.torch._expressions import IDENTITY, Activation, Join, Kind, Maybe, Norm, named
+from siluet.torch._norm_ops import arranged, parameter_type, widened
 from siluet.torch._runtime import (
     USUAL_CALLS,
     Function,
+    are_alike,
     differentiate,
+    has_kernel,
     is_eager,
     is_plain,
-    launch,
     needs_expression,
-    new_like,
     records,
 )
 
-__all__ = ["batch_norm_act", "group_norm_act", "layer_norm_act"]
-
-Maybe: TypeAlias = Tensor | None
+__all__ = ["group_norm_act", "layer_norm_act", "rms_norm_act"]
 
 
-class _Plan(NamedTuple):
-    activation: Activation
-    shape: tuple[int, int, int, bool, int]  # batch, channels, spatial, channels_last, groups
-    eps: float
-    # The normalization alone in PyTorch's operators, from x, weight, bias, mean and variance.
-    normalize: Callable[..., Tensor]
-    measures: bool = True  # or else applies the running statistics
-    momentum: float = 0.0
-
-    def norm(self, x: Tensor, *arrays: Maybe | int) -> Any:
-        return kernels.Norm(self.activation.on(x), self.shape, self.eps, *arrays)
-
-    def expression(self, x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
-        return self.activation.expression(self.normalize(x, weight, bias, *statistics))
-
-    def arrange(self, x: Tensor, weight: Maybe, bias: Maybe) -> tuple[Tensor, Maybe, Maybe]:
-        """The inputs in the layouts and types that the kernels take."""
-        dtype = _parameter_type(x)
-        return _arranged(x, self.shape[3]), _widened(weight, dtype), _widened(bias, dtype)
-
-    def again(self, statistics: Tensor, x: Tensor, weight: Maybe, bias: Maybe) -> Tensor:
-        """BatchNorm's result, during backward."""
-        measured = statistics.contiguous().unbind()
-        if needs_expression(x):
-            return self.expression(x, weight, bias, *measured)
-        x, weight, bias = self.arrange(x, weight, bias)
-        return _forward(self._replace(measures=False), x, weight, bias, measured)[0]
+def _after_the_sum(norm: Norm) -> Norm:
+    return norm._replace(join=Join.NONE) if norm.join is Join.ADD_THEN_NORM else norm
 
 
-def _parameter_type(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype is torch.float64 else torch.float32
+def _only_adds(norm: Norm) -> bool:
+    """Whether the result is norm(x) + other, whose backward pass has no need of `other`."""
+    return norm.join is Join.NORM_THEN_ADD and norm.activation == IDENTITY
 
 
-def _rows_of(statistics: Tensor) -> tuple[int, int]:
-    """The addresses of the means and the variances. Views would take longer than a small kernel."""
-    means = statistics.data_ptr()
-    return means, means + statistics.nbytes // 2
-
-
-def _with_workspace(norm: Any, x: Tensor) -> Maybe:
-    """The workspace, for the caller to keep until its kernels are queued."""
-    if x.is_cpu:
-        return None
-    workspace = x.new_empty(launch(x, norm.workspace_size), dtype=torch.uint8)
-    norm.set_workspace(workspace)
-    return workspace
-
-
-def _forward(
-    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any]
-) -> tuple[Tensor, Any]:
-    """The result, and the mean and variance that were measured."""
-    out = new_like(x)
-    if not plan.measures:
-        launch(x, plan.norm(x, weight, bias, *running).apply, x, out)
-        return out, None
-    batch, channels, _, _, groups = plan.shape
-    statistics = x.new_empty(2, batch * groups or channels, dtype=_parameter_type(x))
-    norm = plan.norm(x, weight, bias, *_rows_of(statistics))
-    norm.set_running(*running, plan.momentum)
-    _workspace = _with_workspace(norm, x)
-    launch(x, norm.forward, x, out)
-    return out, statistics
+def _compute_again(
+    ctx: Any, statistics: Tensor, x: Tensor, weight: Maybe, bias: Maybe, other: Maybe
+) -> Tensor:
+    if ctx.norm.kind is Kind.BATCH:
+        return _norm_ops.batch_apply(x, weight, bias, other, statistics, ctx.norm)
+    return _norm_ops.normalize(x, weight, bias, other, _after_the_sum(ctx.norm))[0]
 
 
 class _Normalize(Function):
+    """The statistics take no gradient, so they leave by way of the list `measured`."""
+
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Maybe, bias: Maybe, plan: _Plan, running: Sequence[Any]
-    ) -> Tensor:
-        out, statistics = _forward(plan, x, weight, bias, running)
-        # In a shape that PyTorch's own never saves, so that a checkpoint cannot mistake the two.
-        ctx.save_for_backward(
-            statistics if plan.measures else torch.stack(running), x, weight, bias
-        )
-        ctx.plan = plan
-        if _recompute.is_wanted and plan.measures and plan.shape[4] == 0:
-            _recompute.remember(out, plan.again, statistics, x, weight, bias)
-        return out
+        ctx: Any, x: Tensor, weight: Maybe, bias: Maybe, other: Maybe, norm: Norm, measured: Any
+    ) -> Any:
+        out, statistics, *total = _norm_ops.normalize(x, weight, bias, other, norm)
+        measured.append(statistics)
+        ctx.passes_grad_to_other = _only_adds(norm)
+        if total:
+            ctx.set_materialize_grads(False)
+            x, other = total[0], None
+        elif ctx.passes_grad_to_other:
+            norm, other = norm._replace(join=Join.NONE), None
+        # The statistics go first, in a shape that PyTorch's own norms never save, so that a
+        # checkpoint cannot mistake one for the other.
+        ctx.save_for_backward(statistics, x, weight, bias, other)
+        ctx.norm = norm
+        if not ctx.passes_grad_to_other:
+            _recompute.offer(ctx, _compute_again)
+        return (out, *total) if total else out
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        statistics, x, weight, bias = ctx.saved_tensors
-        statistics = statistics.contiguous()
-        plan = ctx.plan
-        if needs_expression(grad):
-            inputs = x, weight, bias
-            gradients = differentiate(
-                lambda *v: plan.expression(*v, *statistics.unbind()), inputs, grad
-            )
-            return *gradients, None, None
-
-        x, weight, bias = plan.arrange(x, weight, bias)  # a hook may have changed their layout
-        grad_x = new_like(x)
-        if grad.stride() != x.stride():
-            grad = grad_x.copy_(grad)  # the kernel then works in place
-        _, of_weight, of_bias, *_ = ctx.needs_input_grad
-        sums = statistics.new_empty(plan.shape[1]), statistics.new_empty(plan.shape[1])
-        norm = plan.norm(x, weight, bias, *_rows_of(statistics))
-        _workspace = _with_workspace(norm, x)
-        if plan.measures:
-            launch(x, norm.backward, grad, x, grad_x, *sums)
+    def backward(ctx: Any, grad: Maybe, grad_total: Maybe = None) -> Any:
+        statistics, x, weight, bias, other = _recompute.take_saved(ctx)
+        inputs, norm = (x, weight, bias, other), ctx.norm
+        if grad is None:  # Only the sum was used.
+            gradients: Sequence[Maybe] = grad_total, None, None
+        elif needs_expression(grad, statistics) or (
+            grad_total is not None and needs_expression(grad_total, statistics)
+        ):
+            grad_x, *others = differentiate(_after_the_sum(norm).expression, inputs, grad)
+            gradients = grad_x if grad_total is None else grad_total + grad_x, *others
         else:
-            if of_weight or of_bias:
-                launch(x, norm.parameter_gradients, grad, x, *sums)
-            launch(x, norm.input_gradient, grad, x, None, None, 0, grad_x)
-        return grad_x, sums[0] if of_weight else None, sums[1] if of_bias else None, None, None
+            gradients = _norm_ops.normalize_backward(grad, grad_total, *inputs, statistics, norm)
+        grad_x, grad_weight, grad_bias, grad_other, *_ = *gradients, None
+        if norm.join is Join.ADD_THEN_NORM:
+            grad_other = grad_x
+        elif ctx.passes_grad_to_other:
+            grad_other = grad
+        return wanted(ctx, grad_x, grad_weight, grad_bias, grad_other)
 
 
-def _arranged(x: Tensor, channels_last: bool) -> Tensor:
-    if not channels_last:
-        return x.contiguous()
-    return x.contiguous(
-        memory_format=torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+def wanted(ctx: Any, *gradients: Maybe) -> tuple[Maybe, ...]:
+    """The gradients of a Function's first inputs, and None for each input that takes none."""
+    return tuple(gradients[i] if takes else None for i, takes in enumerate(ctx.needs_input_grad))
+
+
+def fits(norm: Norm, x: Tensor, other: Maybe, *arrays: Maybe) -> bool:
+    """Whether x has a kernel, and the arrays are of one type that PyTorch accepts beside it."""
+    axis = 1 if norm.kind in (Kind.BATCH, Kind.GROUP) else -1
+    if not (is_eager() and USUAL_CALLS.are_floats(x, axis, arrays)):
+        if not (has_kernel(x) and x.dim() > max(axis, 0) and x.size(axis) > 0):
+            return False
+        if norm.kind is not Kind.BATCH and _is_widened_by_autocast(x):
+            return False
+        shape, allowed = (x.size(axis),), (x.dtype, parameter_type(x))
+        for array in arrays:
+            if array is None:
+                continue
+            if not (is_plain(array) and array.dtype in allowed):
+                return False
+            if array.shape != shape or array.device != x.device:
+                return False
+            allowed = (array.dtype, array.dtype)
+    return (
+        isinstance(norm.eps, float | int)
+        and 0 < norm.eps < math.inf
+        and norm.activation.has_kernel(x)
+        and (not norm.join or are_alike(x, other))
     )
 
 
-def _is_channels_last(x: Tensor) -> bool:
-    """As PyTorch judges it, since the output must have the strides that its own would."""
-    if x.is_contiguous():
-        return False
-    if x.is_contiguous(memory_format=torch.channels_last):
-        return True
-    return suggest_memory_format(x) != torch.contiguous_format
+def _is_widened_by_autocast(x: Tensor) -> bool:
+    return x.is_cuda and x.element_size() == 2 and torch.is_autocast_enabled()
 
 
-def _fit(activation: Activation, x: Tensor, axis: int, *arrays: Maybe) -> bool:
-    """Whether x has a kernel, and the arrays are of one type that PyTorch accepts on its axis."""
-    if is_eager() and USUAL_CALLS.are_floats(x, axis, arrays):
-        return activation.takes_parameter()
-    if not (activation.has_kernel(x) and x.dim() > max(axis, 0)):
-        return False
-    shape = (x.size(axis),)
-    device, allowed = x.get_device(), (x.dtype, _parameter_type(x))
-    for array in arrays:
-        if array is None:
-            continue
-        if not (is_plain(array) and array.dtype in allowed):
-            return False
-        if array.shape != shape or array.get_device() != device:
-            return False
-        allowed = (array.dtype, array.dtype)
-    return x.numel() > 0
+def measure_and_normalize(
+    x: Tensor, weight: Maybe, bias: Maybe, other: Maybe, norm: Norm
+) -> tuple[Any, Tensor]:
+    """The result (and the sum, if the norm is of one), and the statistics. The arguments fit."""
+    x = arranged(x, norm.kind)
+    if not records(x, weight, bias, other):
+        out, statistics, *total = _norm_ops.normalize(x, weight, bias, other, norm)
+        return (out, *total) if total else out, statistics
+    measured: list[Tensor] = []
+    result = _Normalize.run(x, widened(weight, x), widened(bias, x), other, norm, measured)
+    return result, measured[0]
 
 
-def _widened(array: Maybe, dtype: torch.dtype) -> Maybe:
-    if array is None or (array.dtype is dtype and array.is_contiguous()):
-        return array
-    return array.to(dtype).contiguous()
-
-
-def _run(
-    plan: _Plan, x: Tensor, weight: Maybe, bias: Maybe, running: Sequence[Any] = (None, None)
-) -> Tensor:
-    dtype = _parameter_type(x)
-    x, weight, bias = plan.arrange(x, weight, bias)
-    widened = _widened(running[0], dtype), _widened(running[1], dtype)
-    if records(x, weight, bias):
-        out = _Normalize.run(x, weight, bias, plan, widened)
-    else:
-        out = _forward(plan, x, weight, bias, widened)[0]
-    if plan.measures:
-        for kept, updated in zip(running, widened, strict=True):
-            if kept is not updated:
-                kept.copy_(updated)
-    return out
-
-
-def _channel_shape(x: Tensor, groups: int) -> tuple[int, int, int, bool, int]:
-    batch, channels, *spatial = x.shape
-    return batch, channels, math.prod(spatial), _is_channels_last(x), groups
-
-
-def batch_norm(
-    activation: Activation,
-    x: Tensor,
-    running: tuple[Maybe, Maybe],
-    weight: Maybe,
-    bias: Maybe,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor:
-    kept = [array for array in running if array is not None]
-    if not (
-        _fit(activation, x, 1, weight, bias, *running)
-        and (len(kept) == 2 or (training and not kept))
-        and not records(*kept)
-        and eps > 0
-        and 0 <= momentum <= 1
+def normalize_by_kernel(x: Tensor, weight: Maybe, bias: Maybe, other: Maybe, norm: Norm) -> Any:
+    """GroupNorm, LayerNorm or RMSNorm. None if there is no kernel for these arguments."""
+    if not (fits(norm, x, other, weight, bias) and x.numel() > 0):
+        return None
+    if norm.kind is Kind.GROUP and not (
+        isinstance(norm.groups, int)
+        and 0 < norm.groups < x.numel()
+        and x.size(1) % norm.groups == 0
     ):
-        return activation.expression(
-            F.batch_norm(x, *running, weight, bias, training, momentum, eps)
-        )
+        return None
+    return measure_and_normalize(x, weight, bias, other, norm)[0]
 
-    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *statistics: Tensor) -> Tensor:
-        mean, variance = (None, None) if training else statistics
-        return F.batch_norm(x, mean, variance, weight, bias, training, 0.0, eps)
 
-    plan = _Plan(activation, _channel_shape(x, 0), eps, normalize, training, momentum)
-    return _run(plan, x, weight, bias, running)
+def is_last_axis(shape: Any, x: Tensor) -> bool:
+    return isinstance(shape, tuple | list) and x.shape[-1:] == tuple(shape)
 
 
 def group_norm(
     activation: Activation, x: Tensor, groups: int, weight: Maybe, bias: Maybe, eps: float
 ) -> Tensor:
-    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *_: Tensor) -> Tensor:
-        return F.group_norm(x, groups, weight, bias, eps)
-
-    if not (
-        _fit(activation, x, 1, weight, bias)
-        and x.is_cpu
-        and groups > 0
-        and x.size(1) % groups == 0
-        and x.numel() > groups
-    ):
-        return activate(normalize(x, weight, bias), activation)
-    return _run(_Plan(activation, _channel_shape(x, groups), eps, normalize), x, weight, bias)
+    out = normalize_by_kernel(x, weight, bias, None, Norm(activation, Kind.GROUP, eps, groups))
+    return activate(F.group_norm(x, groups, weight, bias, eps), activation) if out is None else out
 
 
 def layer_norm(
     activation: Activation, x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps: float
 ) -> Tensor:
-    shape = tuple(shape)
-
-    def normalize(x: Tensor, weight: Maybe, bias: Maybe, *_: Tensor) -> Tensor:
-        return F.layer_norm(x, shape, weight, bias, eps)
-
-    if not (_fit(activation, x, -1, weight, bias) and x.is_cpu and x.shape[-1:] == shape):
-        return activate(normalize(x, weight, bias), activation)
-    plan = _Plan(activation, (x.numel() // shape[0], shape[0], 1, False, 1), eps, normalize)
-    return _run(plan, x, weight, bias)
+    if has_kernel(x) and is_last_axis(shape, x):
+        out = normalize_by_kernel(x, weight, bias, None, Norm(activation, Kind.LAYER, eps))
+        if out is not None:
+            return out
+    return activate(F.layer_norm(x, shape, weight, bias, eps), activation)
 
 
-def batch_norm_act(
-    input: Tensor,
-    running_mean: Maybe,
-    running_var: Maybe,
-    weight: Maybe = None,
-    bias: Maybe = None,
-    training: bool = False,
-    momentum: float = 0.1,
-    eps: float = 1e-5,
-    *,
-    activation: str = "silu",
-    **options: Any,
+def rms_norm_by_kernel(x: Tensor, weight: Maybe, other: Maybe, norm: Norm) -> Any:
+    """As in PyTorch, the result keeps the order that x's rows have in memory."""
+    if x.is_contiguous():
+        return normalize_by_kernel(x, weight, None, other, norm)
+    if norm.join or x.stride(-1) != 1:
+        return None
+    order = [*sorted(range(x.dim() - 1), key=lambda axis: -x.stride(axis)), x.dim() - 1]
+    out = normalize_by_kernel(x.permute(order), weight, None, None, norm)
+    return None if out is None else out.permute([order.index(axis) for axis in range(x.dim())])
+
+
+def default_rms_eps(x: Tensor) -> float:
+    return torch.finfo(parameter_type(x)).eps
+
+
+def rms_norm(
+    activation: Activation, x: Tensor, shape: Sequence[int], weight: Maybe, eps: float | None
 ) -> Tensor:
-    """F.batch_norm, and then the activation. Other keywords are the activation's."""
-    running = running_mean, running_var
-    return batch_norm(
-        named(activation, options), input, running, weight, bias, training, momentum, eps
-    )
+    if has_kernel(x) and is_last_axis(shape, x):
+        norm = Norm(activation, Kind.RMS, default_rms_eps(x) if eps is None else eps)
+        if (out := rms_norm_by_kernel(x, weight, None, norm)) is not None:
+            return out
+    return activate(F.rms_norm(x, shape, weight, eps), activation)
 
 
 def group_norm_act(
@@ -296,7 +207,7 @@ def group_norm_act(
     activation: str = "silu",
     **options: Any,
 ) -> Tensor:
-    """F.group_norm, and then the activation."""
+    """F.group_norm, and then the activation. Other keywords are the activation's."""
     return group_norm(named(activation, options), input, num_groups, weight, bias, eps)
 
 
@@ -312,3 +223,16 @@ def layer_norm_act(
 ) -> Tensor:
     """F.layer_norm, and then the activation."""
     return layer_norm(named(activation, options), input, normalized_shape, weight, bias, eps)
+
+
+def rms_norm_act(
+    input: Tensor,
+    normalized_shape: Sequence[int],
+    weight: Maybe = None,
+    eps: float | None = None,
+    *,
+    activation: str = "silu",
+    **options: Any,
+) -> Tensor:
+    """F.rms_norm, and then the activation."""
+    return rms_norm(named(activation, options), input, normalized_shape, weight, eps)

@@ -1,132 +1,215 @@
-"""Patching gives a module a subclass of its own class, with another `forward` and nothing else."""
+"""Patching gives each module a `forward` of its own, which no pickle or checkpoint ever holds."""
 
+import copy
+import inspect
+import sys
+import weakref
 from collections import Counter
-from dataclasses import dataclass
-from functools import cache, wraps
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
-from torch import Tensor, nn
+import torch
+from torch import nn
 
-from siluet.torch import _recompute
-from siluet.torch._patterns import PATTERNS, RECOMPUTING, Pattern
-from siluet.torch._recognize import SAME_AS_BASE, describe, is_unobserved
-from siluet.torch._runtime import is_eager
+from siluet.torch import _private, _ultralytics
+from siluet.torch._eager import Patch, before_next_call
+from siluet.torch._operators import CONVOLUTIONS, NORMS, PRODUCTS, SMOOTH, name_of
+from siluet.torch._tracing import PATCH, is_leaf, trace_usual_call
 
-__all__ = ["Report", "patch", "report", "unpatch"]
+__all__ = ["patch", "unpatch"]
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_PATTERNS = {pattern.name: pattern for pattern in (*PATTERNS, RECOMPUTING)}
-_PATTERN = "_siluet_pattern"
-
-# Below this, PyTorch's operators finish before a call through Python would.
-_FEWEST_ELEMENTS = 4096
+_WORTH_A_PATCH = NORMS | SMOOTH | {"rsqrt", "sqrt", "erf", "dropout", "alpha_dropout"}
 
 
-def _blank(base: type, pattern_name: str) -> Any:
-    return object.__new__(_patched_class(base, pattern_name))
+class AlwaysPatched(nn.Module):
+    """siluet's own blocks: their `forward` is plain PyTorch, and the rules fuse it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        _attach(self, recompute=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        _attach(self, recompute=False)
+
+
+# ---- What a patched module does when it is pickled or copied
+
+
+def _without_patch(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
+    found = state.get(PATCH)
+    state = {name: value for name, value in state.items() if name not in (PATCH, *_COPYING)}
+    if found and found.is_in_place(module):
+        state.pop("forward", None)
+        if found.replaced:
+            state["forward"] = MethodType(found.replaced, module)
+    return _ultralytics.without_callback(module, state)
+
+
+def _get_state(module: nn.Module) -> Any:
+    kind: Any = type(module)
+    state = kind.__getstate__(module)
+    return _without_patch(module, state) if isinstance(state, dict) else state
+
+
+def _deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
+    kind: Any = type(module)
+    if hasattr(kind, "__deepcopy__"):
+        twin = kind.__deepcopy__(module, memo)
+    else:
+        twin = memo[id(module)] = kind.__new__(kind)
+        twin.__setstate__(copy.deepcopy(_get_state(module), memo))
+    return _hand_on(module, twin)
+
+
+def _replicate(module: nn.Module) -> nn.Module:
+    return _hand_on(module, getattr(type(module), _private.REPLICATE)(module))
+
+
+def _hand_on(module: nn.Module, twin: nn.Module) -> nn.Module:
+    found = vars(module)[PATCH]
+    _bind(twin, found, with_forward=found.is_in_place(module))
+    return twin
+
+
+# Python and PyTorch look these up on the instance, so its class can stay as it is.
+_COPYING: dict[str, Callable[..., Any]] = {
+    "__getstate__": _get_state,
+    "__deepcopy__": _deep_copy,
+    _private.REPLICATE: _replicate,
+}
+
+
+# ---- One module
+
+
+def _bind(module: nn.Module, found: Patch, with_forward: bool = True) -> None:
+    methods = {**_COPYING, "forward": found.forward} if with_forward else _COPYING
+    vars(module).update({name: MethodType(function, module) for name, function in methods.items()})
+    vars(module)[PATCH] = found
+    _ultralytics.follow_into_training(module, partial(patch, recompute=found.recompute))
+
+
+def _detach(module: nn.Module) -> None:
+    state = _without_patch(module, vars(module))
+    vars(module).clear()
+    vars(module).update(state)
+
+
+def _can_hide_a_patch(module: nn.Module) -> bool:
+    """Some modules pickle themselves in their own way, or have a `forward` that is not Python's."""
+    kind: Any = type(module)
+    return (
+        kind.__reduce__ is object.__reduce__
+        and kind.__reduce_ex__ is object.__reduce_ex__
+        and not isinstance(module, torch.jit.ScriptModule)
+        and isinstance(inspect.getattr_static(kind, "forward"), FunctionType)
+    )
+
+
+def _attach(module: nn.Module, recompute: bool) -> None:
+    found = vars(module).get(PATCH)
+    if found and found.is_in_place(module) and (found.recompute or not recompute):
+        return
+    if _private.MISSING or not _can_hide_a_patch(module):
+        return
+    own = _without_patch(module, vars(module)).get("forward")
+    # Another tool's wrapper, such as Accelerate's, is left in charge of its module.
+    if own is None or (isinstance(own, MethodType) and own.__self__ is module):
+        _bind(module, Patch(module, own and own.__func__, recompute))  # type: ignore[arg-type]
+
+
+# ---- A model
+
+
+def _count_references(holder: Mapping[str, Any], name: str) -> int:
+    return sys.getrefcount(holder[name])
+
+
+def _has_state(module: nn.Module) -> bool:
+    return bool(vars(module)[_private.PARAMETERS] or vars(module)[_private.BUFFERS])
+
+
+def _gains_alone(leaf: nn.Module, recompute: bool) -> bool:
+    graph = trace_usual_call(leaf).graph if _can_hide_a_patch(leaf) else None
+    worth = _WORTH_A_PATCH | CONVOLUTIONS | PRODUCTS if recompute else _WORTH_A_PATCH
+    return graph is not None and any(name_of(node) in worth for node in graph.nodes)
+
+
+def _patch_within(model: nn.Module, recompute: bool) -> None:
+    """A container's flow takes in its leaves. Theirs serve where the container cannot be traced."""
+    containers = [module for module in model.modules() if not is_leaf(module)]
+    families = [vars(container)[_private.CHILDREN] for container in containers]
+    places = Counter(id(child) for children in families for child in children.values())
+    held_once = _count_references({"": object()}, "")
+    for children in families:
+        for name in children:
+            if children[name] is None or not is_leaf(children[name]):
+                continue
+            # One activation may serve many models, as a default argument or a class's attribute.
+            is_shared = _count_references(children, name) - held_once >= places[id(children[name])]
+            if _has_state(children[name]) or not is_shared:
+                _patch_leaf(children[name], recompute)
+    for container in containers:
+        _attach(container, recompute)
+
+
+def _patch_leaf(leaf: nn.Module, recompute: bool) -> None:
+    if _gains_alone(leaf, recompute):
+        _attach(leaf, recompute)
+
+
+def _adopt(parent: nn.Module, _name: str, child: nn.Module | None) -> None:
+    """A part that joins a patched model is patched too."""
+    found = vars(parent).get(PATCH)
+    if found is None or child is None or torch.compiler.is_compiling():
+        return
+    _patch_within(child, found.recompute)
+    if is_leaf(child) and _has_state(child):
+        _patch_leaf(child, found.recompute)
+    reference = weakref.ref(parent)
+
+    def attach_again() -> None:  # A tool that changes a module's parts may next set its `forward`.
+        if (module := reference()) is not None and PATCH in vars(module):
+            _attach(module, found.recompute)
+
+    before_next_call.append(attach_again)
 
 
 @cache
-def _patched_class(base: Any, pattern_name: str) -> type:
-    run = _PATTERNS[pattern_name].forward
-    original = base.forward
-    _recompute.is_wanted |= pattern_name == RECOMPUTING.name
-
-    @wraps(original)
-    def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
-        x: Any = args[0] if len(args) == 1 and not kwargs else None
-        if (
-            type(x) is Tensor
-            and is_eager()
-            and x.numel() >= _FEWEST_ELEMENTS
-            and base.forward is original
-            and (result := run(self, x)) is not NotImplemented
-        ):
-            return result
-        return base.forward(self, *args, **kwargs)
-
-    def reduce(self: Any, _protocol: int) -> Any:
-        return _blank, (base, pattern_name), self.__getstate__()
-
-    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": base.__module__}
-    return type(base.__name__, (base,), {**members, SAME_AS_BASE: True, _PATTERN: pattern_name})
-
-
-def _pattern_in_use(module: nn.Module) -> Pattern | None:
-    return _PATTERNS.get(getattr(type(module), _PATTERN, ""))
+def _watch_for_new_parts() -> None:
+    nn.modules.module.register_module_module_registration_hook(_adopt)
 
 
 def patch(model: Model, *, recompute: bool = False) -> Model:
     """Runs the model's activations and the blocks around them on siluet's kernels, in place.
 
-    With `recompute`, a convolution behind a fused BatchNorm computes its input again in backward,
-    which trades a little time for memory.
+    With `recompute`, backward repeats more of the forward pass, which trades time for memory.
     """
-    patterns = (*PATTERNS, RECOMPUTING) if recompute else PATTERNS
-    for module in model.modules():
-        if _pattern_in_use(module) or hasattr(type(module), SAME_AS_BASE):
-            continue
-        pattern = next((pattern for pattern in patterns if pattern.matches(module)), None)
-        if pattern:
-            module.__class__ = _patched_class(module.__class__, pattern.name)
+    if not _private.MISSING:
+        _watch_for_new_parts()
+        _patch_within(model, recompute)
+        _attach(model, recompute)
     return model
 
 
 def unpatch(model: Model) -> Model:
     """Undoes `patch`, in place."""
     for module in model.modules():
-        if _PATTERN in vars(type(module)):
-            module.__class__ = type(module).__bases__[0]
+        if PATCH in vars(module):
+            _detach(module)
+            if isinstance(module, AlwaysPatched):
+                _attach(module, recompute=False)
     return model
 
 
-@dataclass(frozen=True)
-class Report:
-    """By the modules' names: the pattern that runs each, and why others were left."""
-
-    fused: dict[str, str]
-    left: dict[str, str]
-
-    def __str__(self) -> str:
-        lines = []
-        for title, entries in (("Fused", self.fused), ("Left", self.left)):
-            lines.append(f"{title}: {len(entries)}")
-            examples = {what: name for name, what in reversed(entries.items())}
-            for what, count in Counter(entries.values()).most_common():
-                lines.append(f"  {count:4} x {what}, such as {examples[what] or 'the model'}")
-        return "\n".join(lines)
-
-
-def _why_left(module: nn.Module) -> str | None:
-    activation = describe(module)
-    is_norm = isinstance(module, nn.modules.batchnorm._BatchNorm | nn.GroupNorm | nn.LayerNorm)
-    is_gated = hasattr(module, "gate_proj") and _pattern_in_use(module) is None
-    if not (is_norm or is_gated or (activation and activation.name != "identity")):
-        return None
-    if not is_unobserved(module):
-        return "it has hooks or a forward of its own"
-    if isinstance(module, nn.SyncBatchNorm):
-        return "it reduces across processes"
-    if is_norm:
-        return "no activation is certain to follow it"
-    return "its forward is not a known one" if is_gated else "alone, it would be no faster"
-
-
-def report(model: nn.Module) -> Report:
-    """What a patched model fuses as it stands now, what it leaves to PyTorch, and why."""
-    fused: dict[str, str] = {}
-    left: dict[str, str] = {}
-    covered: set[nn.Module] = set()
-    for name, module in model.named_modules():
-        if module in covered:
-            continue
-        pattern = None if "forward" in vars(module) else _pattern_in_use(module)
-        if pattern and (parts := pattern.fused(module)):
-            fused[name] = (
-                f"{pattern.name} ({', '.join(dict.fromkeys(type(p).__name__ for p in parts))})"
-            )
-            covered.update(parts)
-        elif why := _why_left(module):
-            left[name] = f"{type(module).__name__}: {why}"
-    return Report(fused, left)
+def _blank(base: Any, pattern_name: str) -> nn.Module:
+    """A patched module, as the pickles of release 0.1.0 ask for one. Its state follows."""
+    module = base.__new__(base)
+    if not _private.MISSING:
+        _bind(module, Patch(module, None, recompute=pattern_name == "recomputed input"))
+    return module

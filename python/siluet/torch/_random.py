@@ -1,86 +1,65 @@
 """Dropout that keeps no mask, and LeCun normal weights. Both follow torch.manual_seed."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from siluet._core import kernels
-from siluet.torch._activation import Activation, activate, named
-from siluet.torch._runtime import (
-    Function,
-    differentiate,
-    laid_out_as,
-    launch,
-    needs_expression,
-    new_like,
-    records,
-)
+from siluet.torch import _ops
+from siluet.torch._activation import activate
+from siluet.torch._expressions import IDENTITY, Dropping, named
+from siluet.torch._runtime import Function, differentiate, has_kernel, needs_expression, records
 
 __all__ = ["alpha_dropout", "dropout", "lecun_normal_"]
-
-_IDENTITY = Activation("identity")
-
-
-class Dropping(NamedTuple):
-    activation: Activation
-    p: float
-    alpha: bool
-
-    def run(self, kernel: Any, seed: Tensor, out: Tensor, *inputs: Tensor) -> Tensor:
-        mask = self.p, self.alpha, 0, 0, seed
-        arranged = [laid_out_as(out, x) for x in inputs]
-        launch(out, kernel, self.activation.on(out), mask, *arranged, out, out.numel())
-        return out
-
-    def apply(self, x: Tensor, training: bool, inplace: bool = False) -> Tensor:
-        valid = 0 <= self.p <= 1
-        if valid and (not training or self.p == 0):
-            return x if self.activation == _IDENTITY else activate(x, self.activation, inplace)
-        source = x.clone() if inplace and x.requires_grad else x
-        if not (valid and self.activation.has_kernel(x)):
-            drop = F.alpha_dropout if self.alpha else F.dropout
-            y = drop(self.activation.expression(source), self.p, training)
-        else:
-            # Drawn on the device, so that each replay of a CUDA graph draws again.
-            seed = x.new_empty(1, dtype=torch.int64).random_()
-            if records(x):
-                y = _Drop.run(source, seed, self)
-            else:
-                y = self.run(kernels.dropout_forward, seed, new_like(x), x)
-        return x.copy_(y) if inplace else y
 
 
 class _Drop(Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, seed: Tensor, dropping: Dropping) -> Tensor:
-        out = dropping.run(kernels.dropout_forward, seed, new_like(x), x)
-        ctx.save_for_backward(seed, None if dropping.activation == _IDENTITY else x)
-        ctx.dropping = dropping
-        ctx.layout = out.shape, out.stride()  # the mask follows the order in memory
+        out = _ops.drop(x, seed, dropping)
+        ctx.save_for_backward(seed, None if dropping.activation == IDENTITY else x)
+        ctx.dropping, ctx.strides = dropping, out.stride()
         return out
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         seed, x = ctx.saved_tensors
         dropping = ctx.dropping
-        out = new_like(seed.new_empty_strided(*ctx.layout, dtype=grad.dtype))
-        if not needs_expression(grad):
-            grad = laid_out_as(out, grad)
-            return (
-                dropping.run(kernels.dropout_backward, seed, out, grad, grad if x is None else x),
-                None,
-                None,
-            )
-        ones = out.fill_(1)
-        grad = grad * dropping._replace(activation=_IDENTITY).run(
-            kernels.dropout_backward, seed, out, ones, ones
-        )
+
+        def new_like_result() -> Tensor:  # The mask follows the result's order in memory.
+            return seed.new_empty_strided(grad.shape, ctx.strides, dtype=grad.dtype)
+
+        if not needs_expression(grad, seed):
+            if grad.stride() != ctx.strides:
+                grad = new_like_result().copy_(grad)
+            return _ops.drop_backward(grad, x, seed, dropping), None, None
+        alone = dropping._replace(activation=IDENTITY)
+        grad = grad * _ops.drop_backward(new_like_result().fill_(1), None, seed, alone)
         if x is not None:
             (grad,) = differentiate(dropping.activation.expression, [x], grad)
         return grad, None, None
+
+
+def drop_by_kernel(x: Tensor, dropping: Dropping) -> Tensor | None:
+    """None if there is no kernel for these arguments."""
+    is_valid = isinstance(dropping.p, float | int) and 0 <= dropping.p <= 1
+    if not (is_valid and has_kernel(x) and dropping.activation.has_kernel(x)):
+        return None
+    # The seed is drawn on the device, so that each replay of a CUDA graph draws again.
+    seed = x.new_empty(1, dtype=torch.int64).random_()
+    return _Drop.run(x, seed, dropping) if records(x) else _ops.drop(x, seed, dropping)
+
+
+def _drop(x: Tensor, dropping: Dropping, training: bool, inplace: bool) -> Tensor:
+    if 0 <= dropping.p <= 1 and (not training or dropping.p == 0):
+        return x if dropping.activation == IDENTITY else activate(x, dropping.activation, inplace)
+    # An activation's backward pass reads the input.
+    source = x.clone() if inplace and dropping.activation != IDENTITY else x
+    y = drop_by_kernel(source, dropping)
+    if y is None:
+        y = dropping.expression(source, training)
+    return x.copy_(y) if inplace else y
 
 
 def dropout(
@@ -93,7 +72,7 @@ def dropout(
     **options: Any,
 ) -> Tensor:
     """F.dropout, behind an activation if one is named."""
-    return Dropping(named(activation, options), p, False).apply(input, training, inplace)
+    return _drop(input, Dropping(named(activation, options), p, False), training, inplace)
 
 
 def alpha_dropout(
@@ -106,7 +85,7 @@ def alpha_dropout(
     **options: Any,
 ) -> Tensor:
     """F.alpha_dropout, behind an activation if one is named."""
-    return Dropping(named(activation, options), p, True).apply(input, training, inplace)
+    return _drop(input, Dropping(named(activation, options), p, True), training, inplace)
 
 
 def lecun_normal_(tensor: Tensor, generator: torch.Generator | None = None) -> Tensor:

@@ -1,67 +1,130 @@
-"""Convolutions that do not keep their input, where a fused BatchNorm can compute it again."""
+"""Keeps a fused block's result out of what is saved for backward, and computes it again there.
+
+The block's own backward keeps its inputs in any case. So a product or a convolution that follows it
+need keep nothing more than a way to the block.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
-from siluet.torch._runtime import Function, is_plain, records
-
-
-class _Recipe(NamedTuple):
-    version: int  # of the output, which may since have been changed in place
-    compute: Callable[..., Tensor]
-    ingredients: tuple[Tensor | None, ...]  # which the output's own backward keeps in any case
+from siluet.torch import _private
+from siluet.torch._runtime import is_eager, is_plain
 
 
-_recipes = WeakIdKeyDictionary()
-is_wanted = False  # until a model is patched with recompute=True
+def _hooks_in_force() -> int | None:
+    hooks = _private.saved_tensor_hooks()
+    return None if hooks is None else id(hooks[0])
 
 
-def remember(out: Tensor, compute: Callable[..., Tensor], *ingredients: Tensor | None) -> None:
-    _recipes[out] = _Recipe(out._version, compute, ingredients)
+class _Offer:
+    """A block's way to its result, which the operators that use that result share."""
+
+    def __init__(self, recipe: Callable[..., Tensor]) -> None:
+        self.recipe = recipe
+        self.hooks_in_force = _hooks_in_force()
+        self.waiting = 0  # Operators whose backward pass has yet to ask for the result.
+        self.result: Tensor | None = None
+        self.saved: tuple[Any, ...] = ()
+
+    def take(self, block: Any) -> Tensor:
+        result = self.result
+        if result is None:
+            saved = self.saved or block.saved_tensors
+            if self.hooks_in_force:  # A checkpoint lets each tensor be unpacked only once.
+                self.saved = saved
+            with torch.no_grad():
+                result = self.recipe(block, *saved)
+        self.waiting -= 1
+        self.result = result if self.waiting > 0 else None
+        return result
 
 
-class _Convolve(Function):
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, recipe: _Recipe, options: Any
-    ) -> Tensor:
-        ctx.save_for_backward(weight, *recipe.ingredients)
-        ctx.compute, ctx.options = recipe.compute, options
-        return F.conv2d(x, weight, bias, *options)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        weight, *ingredients = ctx.saved_tensors
-        *geometry, groups = ctx.options
-        with torch.autocast(grad.device.type, enabled=False):
-            arguments = grad, ctx.compute(*ingredients), weight, weight.shape[:1], *geometry
-            gradients = torch.ops.aten.convolution_backward(
-                *arguments, False, (0, 0), groups, ctx.needs_input_grad[:3]
-            )
-        return *gradients, None, None
+def offer(ctx: Any, recipe: Callable[..., Tensor]) -> None:
+    """Says that `recipe(ctx, *saved tensors)` gives a Function's first result again."""
+    ctx.offer = _Offer(recipe)
 
 
-def run_convolution(module: Any, x: Tensor) -> Any:
-    """nn.Conv2d's forward; NotImplemented if its input has to be kept."""
-    recipe, weight, bias = _recipes.get(x), module.weight, module.bias
-    if not (
-        recipe
-        and recipe.version == x._version
-        and x.dim() == 4
-        and module.padding_mode == "zeros"
-        and not isinstance(module.padding, str)
-        and is_plain(weight)
-        and records(weight)
-    ):
-        return NotImplemented
-    if torch.is_autocast_enabled(x.device.type):
-        if x.dtype != torch.get_autocast_dtype(x.device.type):
-            return NotImplemented
-        weight, bias = weight.to(x.dtype), None if bias is None else bias.to(x.dtype)
-    options = module.stride, module.padding, module.dilation, module.groups
-    return _Convolve.run(x, weight, bias, recipe, options)
+def take_saved(ctx: Any) -> tuple[Any, ...]:
+    """`ctx.saved_tensors`, for the backward pass of a Function that may have made an offer."""
+    made = getattr(ctx, "offer", None)
+    if made is None:
+        return ctx.saved_tensors
+    saved, made.saved, made.result = made.saved, (), None
+    return saved or ctx.saved_tensors
+
+
+class _Spared(NamedTuple):
+    """A view of a block's result, which is not kept."""
+
+    block: Any
+    strides_of_result: tuple[int, ...]
+    view: tuple[torch.Size, tuple[int, ...], int]
+
+    def compute(self) -> Tensor:
+        result = self.block.offer.take(self.block)
+        if result.stride() != self.strides_of_result:  # A hook may have changed the layouts.
+            result = result.new_empty_strided(result.shape, self.strides_of_result).copy_(result)
+        return result.as_strided(*self.view)
+
+
+def _keep(tensor: Tensor) -> tuple[Tensor, int]:
+    return tensor.detach(), _private.version_of(tensor)
+
+
+def _check_unchanged(kept: tuple[Tensor, int]) -> Tensor:
+    """Autograd makes this check itself only where there are no hooks."""
+    tensor, version = kept
+    if _private.version_of(tensor) != version:
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: a tensor of shape {list(tensor.shape)}"
+        )
+    return tensor
+
+
+def _recomputable_result(x: Any) -> Tensor | None:
+    """The result of a fused block that x is, or is a view of the whole of."""
+    if not (is_eager() and type(x) is Tensor and x.requires_grad):
+        return None
+    base = _private.base_of(x)
+    result = x if base is None else base
+    block: Any = result.grad_fn
+    can_recompute = (
+        type(getattr(block, "offer", None)) is _Offer
+        and result.output_nr == 0
+        and result.numel() == x.numel()
+        and _private.version_of(result) == 0
+        # A checkpoint must save the same tensors in both its runs. Its inputs are new in the
+        # second, so only a block within the same checkpoint will do.
+        and block.offer.hooks_in_force == _hooks_in_force()
+    )
+    return result if can_recompute else None
+
+
+def sparing_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """`function`, which does not keep its first argument if a fused block can compute it again."""
+
+    def spare_input(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        result = _recomputable_result(x)
+        if result is None:
+            return function(x, *args, **kwargs)
+        block, address, strides = result.grad_fn, x.untyped_storage().data_ptr(), result.stride()
+        pack_others, unpack_others = _private.saved_tensor_hooks() or (_keep, _check_unchanged)
+
+        def pack(tensor: Tensor) -> Any:
+            if is_plain(tensor) and tensor.untyped_storage().data_ptr() == address:
+                view = tensor.shape, tensor.stride(), tensor.storage_offset()
+                block.offer.waiting += 1
+                return _Spared(block, strides, view)
+            return pack_others(tensor)
+
+        def unpack(packed: Any) -> Tensor:
+            return packed.compute() if type(packed) is _Spared else unpack_others(packed)
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
+            return function(x, *args, **kwargs)
+
+    return spare_input

@@ -1,0 +1,169 @@
+"""Counts the elements of the smooth activations and norms that a run computes, and by whom."""
+
+import sys
+import weakref
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from siluet.torch import _private
+from siluet.torch._expressions import Join, Kind
+from siluet.torch._fusion import Fusion
+from siluet.torch._replacements import KEEPING_ONLY_OUTPUT, PIECEWISE_LINEAR
+from siluet.torch._runtime import FEWEST_ELEMENTS, has_kernel_type
+from siluet.torch._tracing import PATCH, is_leaf, trace_usual_call
+
+_NORM_NAMES = {
+    Kind.BATCH: "BatchNorm",
+    Kind.GROUP: "GroupNorm",
+    Kind.LAYER: "LayerNorm",
+    Kind.RMS: "RMSNorm",
+}
+_JOINS = {
+    Join.NONE: "{norm}{f}",
+    Join.NORM_THEN_ADD: "{norm} + residual{f}",
+    Join.ADD_THEN_NORM: "residual + {norm}{f}",
+    Join.GATE_THEN_NORM: "gate + {norm}{f}",
+    Join.NORM_THEN_GATE: "{norm} + gate{f}",
+}
+
+# The last four activations have no kernel, and erf is most likely part of a GELU.
+_ACTIVATIONS = {"silu", "gelu", "elu", "selu", "softplus", "mish", "sigmoid", "tanh", "erf"}
+_WITHOUT_KERNEL = {"celu", "glu", "log_sigmoid", "log_sigmoid_forward"}
+_NORMS = {"batch_norm": "BatchNorm", "group_norm": "GroupNorm", "layer_norm": "LayerNorm"}
+_NORMS |= {"rms_norm": "RMSNorm", "instance_norm": "InstanceNorm"}
+_STEPS_OF_NORMS = ("backward", "stats", "stats_with_counts")
+
+
+def _describe_kernel(name: str, arguments: dict[str, Any]) -> tuple[str, int]:
+    """A siluet operator's words in the report, and how often each element of its result counts."""
+    activation = arguments.get("name", "identity")
+    smooth = int(activation not in PIECEWISE_LINEAR)
+    if name in ("normalize", "batch_apply"):
+        behind = "" if activation == "identity" else f" + {activation}"
+        return _JOINS[arguments["join"]].format(
+            norm=_NORM_NAMES[arguments["kind"]], f=behind
+        ), 1 + smooth
+    words = {
+        "activate": activation,
+        "gated": f"gated {activation}",
+        "drop": f"{activation} + dropout",
+    }
+    return words.get(name, ""), smooth * (name in words)
+
+
+def full_name(*parts: str) -> str:
+    """Joins modules' names that lie within one another, without a compiled model's wrapper."""
+    return ".".join(part for part in ".".join(parts).split(".") if part not in ("", "_orig_mod"))
+
+
+class Census(_private.DispatchMode):
+    """`fused` and `left` count elements by the module's name and a description."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.fused: Counter[tuple[str, str]] = Counter()
+        self.left: Counter[tuple[str, str]] = Counter()
+        self._names = {id(module): name for name, module in model.named_modules()}
+        self._last_square: Any = lambda: None
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Dynamo then compiles as it would without this mode, which sees the result run."""
+        return True
+
+    def total(self) -> int:
+        return self.fused.total() + self.left.total()
+
+    def __torch_dispatch__(
+        self, function: Any, _types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        namespace, _, name = function.name().partition(".")[0].partition("::")
+        if namespace == "siluet":
+            names = (argument.name for argument in _private.schema_of(function).arguments)
+            what, times = _describe_kernel(name, dict(zip(names, args, strict=True)))
+            if times:
+                out = result[0] if isinstance(result, list) else result
+                self.fused[self._place()[0], what] += times * out.numel()
+        elif what := self._describe_operator(name.strip("_"), args, result):
+            name, module, fusion = self._place()
+            self.left[name, f"{what}: {_why_left(what, args[0], module, fusion)}"] += args[
+                0
+            ].numel()
+        return result
+
+    def _describe_operator(self, name: str, args: Any, result: Any) -> str:
+        if name in _ACTIVATIONS | _WITHOUT_KERNEL:
+            return name
+        if name == "square" or (name == "pow" and type(args[1]) in (int, float) and args[1] == 2):
+            self._last_square = weakref.ref(result)
+        elif name == "mean" and len(args) > 1 and args[0] is self._last_square():
+            return "RMSNorm"  # Or another norm that is written out.
+        if name.endswith(_STEPS_OF_NORMS):
+            return ""
+        return next((words for part, words in _NORMS.items() if part in name), "")
+
+    def _place(self) -> tuple[str, nn.Module | None, Fusion | None]:
+        """Where the running operator comes from: a name, the module whose code runs, any fusion."""
+        frame, fusion = sys._getframe(), None
+        while frame := frame.f_back:  # type: ignore[assignment]
+            owner = frame.f_locals.get("self")
+            if type(owner) is Fusion:
+                fusion = fusion or owner
+            elif id(owner) in self._names:
+                return (
+                    full_name(self._names[id(owner)], fusion.origin if fusion else ""),
+                    owner,
+                    fusion,
+                )
+        return "", None, fusion
+
+
+def _why_left(what: str, x: Tensor, module: nn.Module | None, fusion: Fusion | None) -> str:
+    if _private.MISSING:
+        return f"this release of PyTorch lacks {_private.MISSING[0]}"
+    if what in _WITHOUT_KERNEL or what == "InstanceNorm":
+        return "siluet has no kernel for it"
+    if not has_kernel_type(x):
+        return f"siluet has no kernel for {x.dtype} on this {x.device.type} device"
+    if x.numel() < FEWEST_ELEMENTS:
+        return f"under {FEWEST_ELEMENTS:,} elements, it would be no faster"
+    if fusion and what in KEEPING_ONLY_OUTPUT:
+        return "in training, PyTorch keeps less for backward"
+    if (
+        fusion
+        and fusion.rule.name.removeprefix("residual + ").removesuffix(" + residual")
+        == what
+        != "RMSNorm"
+    ):
+        return "without an activation, it would be no faster"
+    if fusion:
+        return "the kernel does not take these arguments, or would be no faster in place"
+    patch = vars(module).get(PATCH) if module else None
+    if patch and patch.why_untraceable:
+        return f"`{type(module).__name__}.forward` {patch.why_untraceable}"
+    if what == "BatchNorm" and module and not module.training:
+        return "alone on running statistics, it would be no faster"
+    if patch or _is_compiled_code():
+        return "no rule fits the operators around it"
+    if module and is_leaf(module):
+        why = trace_usual_call(module).why_untraceable
+        return (
+            f"`{type(module).__name__}.forward` {why}"
+            if why
+            else "its module is shared or not patched"
+        )
+    return "its module is not patched"
+
+
+def _is_compiled_code() -> bool:
+    frame = sys._getframe()
+    while frame := frame.f_back:  # type: ignore[assignment]
+        if isinstance(frame.f_locals.get("self"), torch.fx.GraphModule):
+            return True
+    return False

@@ -1,0 +1,192 @@
+"""What a node of a graph does, however the model spelled it: function, method or in place."""
+
+import inspect
+import operator
+from collections.abc import Callable
+from functools import cache, partial
+from types import BuiltinFunctionType, FunctionType
+from typing import Any
+
+from torch import Tensor, nn
+from torch.fx import Node
+
+_BUILTIN_MODULES = {
+    "torch",
+    "torch._C._nn",
+    "torch._C._special",
+    "torch._C._linalg",
+    "torch._C._fft",
+}
+_PYTHON_MODULES = {"torch.nn.functional", "torch.functional", "siluet.torch._functions"}
+_SYNONYMS = {
+    "imul": "mul_",
+    "iadd": "add_",
+    "isub": "sub_",
+    "itruediv": "div_",
+    "ifloordiv": "floor_divide_",
+    "ipow": "pow_",
+    "imod": "remainder_",
+    "iand": "bitwise_and_",
+    "ior": "bitwise_or_",
+    "ixor": "bitwise_xor_",
+    "setitem": "index_put_",
+    "__setitem__": "index_put_",
+    "truediv": "div",
+    "multiply": "mul",
+    "clip": "clamp",
+    "expit": "sigmoid",
+    "special_expit": "sigmoid",
+    "type": "to",
+}
+
+# Built-in functions and methods have no signatures of their own. Each of these returns its
+# arguments by name, and refuses those that would change the meaning, such as `alpha` and `out`.
+_SIGNATURES: dict[str, Callable[..., dict[str, Any]]] = {
+    **dict.fromkeys(
+        ("erf", "float", "relu", "rsqrt", "selu", "sigmoid", "sqrt", "square", "tanh"),
+        lambda input: locals(),
+    ),
+    **dict.fromkeys(("add", "div", "mul", "type_as"), lambda input, other: locals()),
+    "chunk": lambda input, chunks, dim=0: locals(),
+    "clamp": lambda input, min=None, max=None: locals(),
+    "gelu": lambda input, approximate="none": locals() if approximate in ("none", "tanh") else {},
+    "getitem": lambda input, index: locals(),
+    "linear": lambda input, weight, bias=None: locals(),
+    "mean": lambda input, dim, keepdim=False: locals(),
+    "pow": lambda input, exponent: locals(),
+    "rms_norm": lambda input, normalized_shape, weight=None, eps=None: locals(),
+    "softplus": lambda input, beta=1, threshold=20: locals(),
+    "to": lambda input, dtype: locals(),
+}
+
+CASTS = {"float", "to", "type_as"}
+CONVOLUTIONS = {f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3)}
+PRODUCTS = {"linear", "matmul", "mm", "bmm", "grouped_mm", "_grouped_mm"}
+NORMS = {"batch_norm", "sync_batch_norm", "group_norm", "layer_norm", "rms_norm"}
+SMOOTH = {"elu", "gelu", "mish", "selu", "sigmoid", "silu", "softplus", "swish", "tanh"}
+
+# Their results share no memory with their inputs, unless they are made in place.
+_ALLOCATING = {"add", "cat", "clamp", "div", "mean", "mul", "pow", "rsqrt", "sqrt", "square"}
+_ALLOCATING |= CONVOLUTIONS | PRODUCTS | NORMS | SMOOTH
+_READING_NO_VALUES = {"dim", "numel", "size", "check"}
+
+# Keys of a node's `meta`.
+ORIGIN = "siluet_origin"  # The name of the module that it was traced in, within the traced one.
+IS_PRIVATE = "siluet_is_private"  # Of an input that nothing outside the graph can see.
+CALLS_CHILD = "siluet_calls_child"  # Of such a call, and of the check that follows it.
+CHANGES_FIRST_INPUT = "siluet_changes_first_input"  # Of a fusion.
+
+
+class ShapeCheck(partial[None]):
+    """An operator that only raises an error, if a tensor has the wrong shape."""
+
+    __name__ = "check"
+
+
+def sync_batch_norm(input: Tensor, module: nn.SyncBatchNorm) -> Tensor:
+    """SyncBatchNorm in training, as one operator. Its own code cannot be traced."""
+    return nn.SyncBatchNorm.forward(module, input)
+
+
+def is_operator(function: Any) -> bool:
+    """Whether it is one of PyTorch's or siluet's functions on tensors, and not a replacement."""
+    if isinstance(function, BuiltinFunctionType):
+        return function.__module__ in _BUILTIN_MODULES
+    if not isinstance(function, FunctionType):
+        return False
+    home = function.__globals__.get("__name__")
+    if home == "torch._jit_internal":  # It makes the pooling functions.
+        home = function.__module__
+    is_own_dropout = home == "siluet.torch._random" and function.__name__.endswith("dropout")
+    return home in _PYTHON_MODULES or is_own_dropout
+
+
+def _spelling(node: Node) -> str:
+    """Empty for a node that is no known operator. A last underscore means in place."""
+    target: Any = node.target
+    if node.op == "call_method":
+        name = target
+    elif node.op == "call_function" and (
+        is_operator(target)
+        or isinstance(target, ShapeCheck)
+        or target in (getattr, sync_batch_norm)
+        or getattr(operator, getattr(target, "__name__", ""), None) is target
+    ):
+        name = target.__name__
+    else:
+        return ""
+    return _SYNONYMS.get(name, name)
+
+
+def name_of(node: Any) -> str:
+    return _spelling(node).rstrip("_") if isinstance(node, Node) else ""
+
+
+_signature_of = cache(inspect.signature)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """By name, with their defaults. Empty if the operator or one of its arguments is not known."""
+    try:
+        if not isinstance(node.target, FunctionType):
+            return _SIGNATURES[name_of(node)](*node.args, **node.kwargs)
+        bound = _signature_of(node.target).bind(*node.args, **node.kwargs)
+    except (KeyError, TypeError):
+        return {}
+    bound.apply_defaults()
+    # siluet's dropout can hold an activation too, and is then no plain dropout.
+    return bound.arguments if bound.arguments.get("activation", "identity") == "identity" else {}
+
+
+def changed_by(node: Node) -> Any:
+    """The argument that the node writes to, or None."""
+    if not name_of(node):
+        return node.args[0] if node.meta.get(CHANGES_FIRST_INPUT) else None
+    if _spelling(node).endswith("_") or arguments_of(node).get("inplace"):
+        return node.args[0] if node.args else node.kwargs.get("input")
+    return node.kwargs.get("out")
+
+
+def readers_of(node: Node) -> set[Node]:
+    """The users that look at more than its shape or type."""
+    return {
+        user
+        for user in node.users
+        if name_of(user) not in _READING_NO_VALUES
+        and not (user.target is getattr and user.args[1] in ("shape", "ndim", "dtype", "device"))
+    }
+
+
+def is_private(node: Any, readers: set[Node] | frozenset[Node]) -> bool:
+    """Whether nothing but those readers can ever see the node's memory."""
+    is_fresh = name_of(node) in _ALLOCATING or getattr(node, "meta", {}).get(IS_PRIVATE)
+    if not is_fresh or not readers_of(node) <= readers:
+        return False
+    changed = changed_by(node)
+    return changed is None or is_private(changed, {node})
+
+
+def is_product(node: Node) -> bool:
+    """Mixtures of experts may bring their own operator for a product in groups."""
+    return name_of(node) in PRODUCTS or "grouped_mm" in getattr(node.target, "__name__", "")
+
+
+def origin_of(node: Node) -> str:
+    # Dynamo writes a module as, for example, L['self'].layers.0.
+    sources = [source for source, _ in node.meta.get("nn_module_stack", {}).values()]
+    within = [source.partition("].")[2] for source in sources if source.startswith("L[")]
+    return node.meta.get(ORIGIN, within[-1] if within else "")
+
+
+def is_call_of_child(node: Node) -> bool:
+    """A child's code is unknown, but it leaves the modes as it found them."""
+    return node.op == "call_module" or CALLS_CHILD in node.meta
+
+
+def has_effects(node: Node) -> bool:
+    """Whether it may change a tensor or a mode, so that no operator can move past it."""
+    name = name_of(node)
+    if not node.op.startswith("call") or name in ("check", "getitem", "getattr"):
+        return False
+    is_suspect = not name or not node.users or name.startswith("_")
+    return is_suspect or changed_by(node) is not None or "batch_norm" in name

@@ -1,0 +1,217 @@
+"""Applies the rules to a graph of operators, wherever that cannot change what it computes."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from torch import fx
+from torch.fx import Node
+
+from siluet.torch import _replacements
+from siluet.torch._fusion import Fusion
+from siluet.torch._operators import (
+    CASTS,
+    CHANGES_FIRST_INPUT,
+    CONVOLUTIONS,
+    IS_PRIVATE,
+    ORIGIN,
+    arguments_of,
+    changed_by,
+    has_effects,
+    is_call_of_child,
+    is_private,
+    is_product,
+    name_of,
+    origin_of,
+    readers_of,
+)
+from siluet.torch._patterns import ANYTHING, Match, is_number
+from siluet.torch._recompute import sparing_input
+from siluet.torch._rules import RECOMPUTING_RULES, RULES, SECOND_RESULT, Rule, dropout
+
+_ANY_DROPOUT = dropout(ANYTHING, training=ANYTHING)
+_REPLACING_IN_PLACE = (_replacements.lone_activation, _replacements.dropout)
+_CHEAP_TO_REPEAT = (_replacements.gated_unit, _replacements.row_norm)  # Beside a product.
+
+
+def _products_after(node: Node) -> set[Node]:
+    """Those whose first argument is the node's first result, or may be a view of it."""
+    found = set()
+    for user in node.users:
+        if not user.args or user.args[0] is not node:
+            continue
+        if user.op == "call_function" and is_product(user):
+            found.add(user)
+        elif name_of(user) in CASTS | {"contiguous", "getitem", "reshape", "view"}:
+            is_second_result = isinstance(node.target, Fusion) and user.args[1:] == (1,)
+            found |= set() if is_second_result else _products_after(user)
+    return found
+
+
+def _nodes_in(value: Any) -> list[Node]:
+    found: list[Node] = []
+    fx.map_arg(value, found.append)
+    return found
+
+
+class _Group:
+    """The operators of one match. A fusion would take the place of the last."""
+
+    def __init__(self, match: Match) -> None:
+        self.nodes, self.in_order = match.nodes, sorted(match.nodes)
+        self.last = self.in_order[-1]
+        self.second_result = match.values.get(SECOND_RESULT)
+        self.names = {name: v for name, v in match.values.items() if not name.startswith("_")}
+        self.x = self.names["x"]
+        read = (node for member in self.in_order for node in member.all_input_nodes)
+        self.inputs = list(dict.fromkeys([self.x, *(n for n in read if n not in self.nodes)]))
+
+    def writes_to_x(self) -> bool:
+        """Whether it is one operator that changes x where others can see that."""
+        is_lone = len(self.nodes) == 1
+        return is_lone and changed_by(self.last) is self.x and not is_private(self.x, self.nodes)
+
+    def hides_its_steps(self) -> bool:
+        """Whether nothing else needs a value that the fusion would not make, or make too late."""
+        if any(node in self.nodes for node in _nodes_in(self.names)):
+            return False
+        return all(
+            user in self.nodes or (node is self.second_result and user > self.last)
+            for node in self.in_order[:-1]
+            for user in node.users
+        )
+
+    def changes_only_its_own(self) -> bool:
+        """Whether whatever it changes in place is private to it, and is not read again."""
+        return all(
+            is_private(changed, self.nodes) and max(readers_of(changed)) is node
+            for node in self.in_order
+            if (changed := changed_by(node)) is not None
+        )
+
+    def inputs_stay_as_they_are(self) -> bool:
+        """The fusion reads its inputs later than the operators did, and keeps them for backward."""
+        first = self.in_order[0]
+        for node in self._between():
+            if has_effects(node) and not (is_call_of_child(node) and self._is_hidden_from(node)):
+                return False
+        return len(self.nodes) == 1 or not any(
+            user > first and user not in self.nodes and changed_by(user) is node
+            for node in self.inputs
+            for user in node.users
+        )
+
+    def _between(self) -> Iterator[Node]:
+        node = self.in_order[0]
+        while node is not self.last:
+            node = node.next
+            if node not in self.nodes:
+                yield node
+
+    def _is_hidden_from(self, child: Node) -> bool:
+        """Whether that child has no way to what the operators before it read."""
+        earlier = (member for member in self.in_order if member < child)
+        return all(
+            is_private(node, self.nodes)
+            or (is_call_of_child(node) and readers_of(node) <= self.nodes)
+            for member in earlier
+            for node in member.all_input_nodes
+            if node not in self.nodes
+        )
+
+    def is_sound_for(self, rule: Rule) -> bool:
+        if self.writes_to_x():
+            return rule.replacement in _REPLACING_IN_PLACE
+        return (
+            self.hides_its_steps()
+            and self.changes_only_its_own()
+            and self.inputs_stay_as_they_are()
+        )
+
+    def copy(self) -> fx.Graph:
+        graph = fx.Graph()
+        copies = {node: graph.placeholder(f"input_{i}") for i, node in enumerate(self.inputs)}
+        for node, copy in copies.items():
+            copy.meta[IS_PRIVATE] = is_private(node, self.nodes)
+        for node in self.in_order:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            copies[node].meta = {ORIGIN: origin_of(node)}
+        result = copies[self.last]
+        graph.output(result if self.second_result is None else (result, copies[self.second_result]))
+        return graph
+
+
+def _replace(group: _Group, rule: Rule, rules: Sequence[Rule]) -> None:
+    variables = {name: value for name, value in group.names.items() if _nodes_in(value)}
+    constants = {name: value for name, value in group.names.items() if name not in variables}
+    constants["inplace"] = group.writes_to_x()
+    constants["x_is_spare"] = is_private(group.x, group.nodes)
+    constants["other_is_spare"] = is_private(group.names.get("other"), group.nodes)
+    constants["feeds_a_product"] = bool(_products_after(group.last))
+    others = [other for other in rules if other is not rule]
+    fusion = Fusion(rule, constants, group.copy(), lambda graph: _apply(graph, others))
+
+    graph = group.last.graph
+    with graph.inserting_before(group.last):
+        result = graph.call_function(fusion, tuple(group.inputs), variables)
+        result.meta[CHANGES_FIRST_INPUT] = constants["inplace"]
+        if group.second_result is not None:
+            result, second = (graph.call_function(operator.getitem, (result, i)) for i in (0, 1))
+            group.second_result.replace_all_uses_with(second, lambda user: user not in group.nodes)
+    group.last.replace_all_uses_with(result)
+    for node in reversed(group.in_order):
+        graph.erase_node(node)
+
+
+def _first_sound_match(node: Node, rules: Sequence[Rule]) -> tuple[_Group, Rule] | None:
+    for rule in rules:
+        for match in rule.pattern.matches(node, Match()):
+            if (group := _Group(match)).is_sound_for(rule):
+                return group, rule
+    return None
+
+
+def _apply(graph: fx.Graph, rules: Sequence[Rule]) -> None:
+    """It goes backwards, so that it meets a large pattern's last operator before its parts."""
+    taken: set[Node] = set()
+    for node in list(graph.nodes)[::-1]:
+        if node in taken or not arguments_of(node) or name_of(node) == "getitem":
+            continue
+        if found := _first_sound_match(node, rules):
+            taken |= found[0].nodes
+            _replace(*found, rules)
+
+
+def _remove_idle_dropout(graph: fx.Graph) -> None:
+    """Dropout that drops nothing returns its input, and would only break up patterns."""
+    for node in list(graph.nodes):
+        if next(_ANY_DROPOUT.matches(node, Match()), None):
+            x, p, training = map(arguments_of(node).get, ("input", "p", "training"))
+            if is_number(p) and 0 <= p <= 1 and (p == 0 or training is False):  # type: ignore[operator]
+                node.replace_all_uses_with(x)
+                graph.erase_node(node)
+
+
+def fusions_in(graph: fx.Graph) -> list[Fusion]:
+    return [node.target for node in graph.nodes if isinstance(node.target, Fusion)]
+
+
+def _spare_inputs(graph: fx.Graph, everywhere: bool) -> bool:
+    """Has products recompute the gated units and row norms before them, or else any block."""
+    consumers: set[Node] = set()
+    for node in graph.nodes:
+        if everywhere and node.op == "call_function" and node.args:
+            consumers |= {node} if is_product(node) or name_of(node) in CONVOLUTIONS else set()
+        if isinstance(node.target, Fusion) and node.target.rule.replacement in _CHEAP_TO_REPEAT:
+            consumers |= _products_after(node)
+    for node in consumers:
+        node.target = sparing_input(node.target)
+    return bool(consumers)
+
+
+def fuse(graph: fx.Graph, *, recompute: bool = False, for_inductor: bool = False) -> bool:
+    """Rewrites the graph in place, and says whether it is now worth running."""
+    _remove_idle_dropout(graph)
+    _apply(graph, RECOMPUTING_RULES if recompute else RULES)
+    spares = not for_inductor and _spare_inputs(graph, everywhere=recompute)
+    return spares or bool(fusions_in(graph))
