@@ -68,9 +68,9 @@ bench-avx2: benchmarks
 bench-fused: benchmarks
 	$(BENCH) benchmarks/fused.py $(ARGS) ../shared/data/yolo26n_convs.csv
 
-bench-models: benchmarks
-	$(BENCH) benchmarks/models.py --no-page-faults
-	$(BENCH) benchmarks/models.py
+bench-fusion bench-models: bench-%: benchmarks
+	$(BENCH) benchmarks/$*.py --no-page-faults $(ARGS)
+	$(BENCH) benchmarks/$*.py $(ARGS)
 
 benchmarks: build .venv/torch.stamp .venv/bench.stamp
 	$(BIN)/cmake -S benchmarks -B build/benchmarks -G Ninja -DSILUET_BUILD=$(CURDIR)/$(BUILD)

@@ -1,6 +1,6 @@
 """What the back end and `patch` fuse in each model of the zoo, and what a training step gains.
 
-fusion.py [PART OF A NAME]...
+fusion.py [--no-page-faults] [PART OF A NAME]...
 """
 
 import copy
@@ -29,7 +29,7 @@ def step_of(model: Any, example: Example) -> Call:
 def measure(example: Example) -> list[str]:
     torch.compiler.reset()
     eager = example.model.train()
-    compiled = torch.compile(copy.deepcopy(eager), backend=st.backend)
+    compiled = torch.compile(copy.deepcopy(eager), backend="siluet")
     patched = st.patch(copy.deepcopy(eager))
     steps = {model: step_of(model, example) for model in (eager, compiled, patched)}
 
@@ -54,7 +54,9 @@ def rows(parts: list[str]) -> Iterator[list[str]]:
 
 def main() -> None:
     torch.set_num_threads(2)
-    remove_page_faults(5 << 30)
+    if "--no-page-faults" in sys.argv:
+        sys.argv.remove("--no-page-faults")
+        remove_page_faults(5 << 30)
     doors = [
         f"{door}: {what}" for door in ("Back end", "`patch`") for what in ("left", "saved", "speed")
     ]

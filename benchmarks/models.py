@@ -106,23 +106,27 @@ PATCHES: dict[str, Callable[[Any], Any]] = {
     "Patched": st.patch,
     "With `recompute=True`": partial(st.patch, recompute=True),
 }
-MLP = "LLaMA MLP, 576 × 1536, 2048 tokens"
+MLP = "LLaMA MLP, 576 × 1536, 8,192 tokens"
+
+
+def process_mebibytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 2**10
 
 
 def mebibytes(name: str, how: str) -> tuple[float, float]:
-    """What one step saves for backward, and the peak resident size of a process that runs it."""
+    """What one step saves for backward, and how far it raises a new process's resident size."""
     if name == MLP:
         from transformers.models.llama.modeling_llama import LlamaMLP
 
         model = PATCHES[how](LlamaMLP(llama_config()))
-        call = training_step(model, lambda: model(torch.rand(2048, 576)).sum())
+        call = training_step(model, lambda: model(torch.rand(8192, 576)).sum())
     else:
         make, step, shape = VISION[name]
         model = PATCHES[how](make()).to(memory_format=torch.channels_last)
         call = step(model, torch.rand(shape).to(memory_format=torch.channels_last))
+    before = process_mebibytes("VmRSS")
     saved = saved_mebibytes(call, model)
-    peak = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
-    return saved, int(peak[0]) / 2**10
+    return saved, process_mebibytes("VmHWM") - before
 
 
 def memory_rows() -> Iterator[list[str]]:

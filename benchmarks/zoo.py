@@ -83,6 +83,7 @@ def _dit() -> Example:
     return Example(model, (torch.randn(4, 4, 32, 32), labels), {"class_labels": labels})
 
 
+_mamba = partial(_language_model, "mamba", 4, 16, intermediate_size=1152, num_hidden_layers=2)
 _EXPERTS = {"num_hidden_layers": 2, "num_experts_per_tok": 2}
 
 ZOO: dict[str, Callable[[], Example]] = {
@@ -111,7 +112,9 @@ ZOO: dict[str, Callable[[], Example]] = {
     "ModernBERT": partial(
         _language_model, "modernbert", intermediate_size=864, cls_token_id=1, sep_token_id=2
     ),
-    "Mamba": partial(_language_model, "mamba", 4, 16, intermediate_size=1152, num_hidden_layers=2),
+    "Mamba": _mamba,
+    # Transformers otherwise takes another algorithm for the scan whenever it is compiled.
+    "Mamba, `use_associative_scan=False`": partial(_mamba, use_associative_scan=False),
     "UNet, diffusers": _unet,
     "VAE, diffusers": _vae,
     "DiT, diffusers": _dit,

@@ -1,8 +1,9 @@
 """Counts the elements of the smooth activations and norms that a run computes, and by whom."""
 
-import sys
+import traceback
 import weakref
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -22,14 +23,14 @@ _NORM_NAMES = {
     Kind.RMS: "RMSNorm",
 }
 _JOINS = {
-    Join.NONE: "{norm}{f}",
-    Join.NORM_THEN_ADD: "{norm} + residual{f}",
-    Join.ADD_THEN_NORM: "residual + {norm}{f}",
-    Join.GATE_THEN_NORM: "gate + {norm}{f}",
-    Join.NORM_THEN_GATE: "{norm} + gate{f}",
+    Join.NONE: "{norm}",
+    Join.NORM_THEN_ADD: "{norm} + residual",
+    Join.ADD_THEN_NORM: "residual + {norm}",
+    Join.GATE_THEN_NORM: "gate + {norm}",
+    Join.NORM_THEN_GATE: "{norm} + gate",
 }
 
-# The last four activations have no kernel, and erf is most likely part of a GELU.
+# PyTorch's operators that count. An erf is most likely part of a GELU.
 _ACTIVATIONS = {"silu", "gelu", "elu", "selu", "softplus", "mish", "sigmoid", "tanh", "erf"}
 _WITHOUT_KERNEL = {"celu", "glu", "log_sigmoid", "log_sigmoid_forward"}
 _NORMS = {"batch_norm": "BatchNorm", "group_norm": "GroupNorm", "layer_norm": "LayerNorm"}
@@ -43,9 +44,8 @@ def _describe_kernel(name: str, arguments: dict[str, Any]) -> tuple[str, int]:
     smooth = int(activation not in PIECEWISE_LINEAR)
     if name in ("normalize", "batch_apply"):
         behind = "" if activation == "identity" else f" + {activation}"
-        return _JOINS[arguments["join"]].format(
-            norm=_NORM_NAMES[arguments["kind"]], f=behind
-        ), 1 + smooth
+        norm = _NORM_NAMES[arguments["kind"]]
+        return _JOINS[arguments["join"]].format(norm=norm) + behind, 1 + smooth
     words = {
         "activate": activation,
         "gated": f"gated {activation}",
@@ -92,9 +92,8 @@ class Census(_private.DispatchMode):
                 self.fused[self._place()[0], what] += times * out.numel()
         elif what := self._describe_operator(name.strip("_"), args, result):
             name, module, fusion = self._place()
-            self.left[name, f"{what}: {_why_left(what, args[0], module, fusion)}"] += args[
-                0
-            ].numel()
+            why = _why_left(what, args[0], module, fusion)
+            self.left[name, f"{what}: {why}"] += args[0].numel()
         return result
 
     def _describe_operator(self, name: str, args: Any, result: Any) -> str:
@@ -110,18 +109,19 @@ class Census(_private.DispatchMode):
 
     def _place(self) -> tuple[str, nn.Module | None, Fusion | None]:
         """Where the running operator comes from: a name, the module whose code runs, any fusion."""
-        frame, fusion = sys._getframe(), None
-        while frame := frame.f_back:  # type: ignore[assignment]
-            owner = frame.f_locals.get("self")
+        fusion = None
+        for owner in _callers():
             if type(owner) is Fusion:
                 fusion = fusion or owner
             elif id(owner) in self._names:
-                return (
-                    full_name(self._names[id(owner)], fusion.origin if fusion else ""),
-                    owner,
-                    fusion,
-                )
+                name = full_name(self._names[id(owner)], fusion.origin if fusion else "")
+                return name, owner, fusion
         return "", None, fusion
+
+
+def _callers() -> Iterator[Any]:
+    """The objects whose methods are running, innermost first."""
+    return (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
 
 
 def _why_left(what: str, x: Tensor, module: nn.Module | None, fusion: Fusion | None) -> str:
@@ -135,12 +135,7 @@ def _why_left(what: str, x: Tensor, module: nn.Module | None, fusion: Fusion | N
         return f"under {FEWEST_ELEMENTS:,} elements, it would be no faster"
     if fusion and what in KEEPING_ONLY_OUTPUT:
         return "in training, PyTorch keeps less for backward"
-    if (
-        fusion
-        and fusion.rule.name.removeprefix("residual + ").removesuffix(" + residual")
-        == what
-        != "RMSNorm"
-    ):
+    if fusion and what in ("LayerNorm", "GroupNorm") and not fusion.has_activation:
         return "without an activation, it would be no faster"
     if fusion:
         return "the kernel does not take these arguments, or would be no faster in place"
@@ -149,21 +144,8 @@ def _why_left(what: str, x: Tensor, module: nn.Module | None, fusion: Fusion | N
         return f"`{type(module).__name__}.forward` {patch.why_untraceable}"
     if what == "BatchNorm" and module and not module.training:
         return "alone on running statistics, it would be no faster"
-    if patch or _is_compiled_code():
+    if patch or any(isinstance(owner, torch.fx.GraphModule) for owner in _callers()):
         return "no rule fits the operators around it"
-    if module and is_leaf(module):
-        why = trace_usual_call(module).why_untraceable
-        return (
-            f"`{type(module).__name__}.forward` {why}"
-            if why
-            else "its module is shared or not patched"
-        )
-    return "its module is not patched"
-
-
-def _is_compiled_code() -> bool:
-    frame = sys._getframe()
-    while frame := frame.f_back:  # type: ignore[assignment]
-        if isinstance(frame.f_locals.get("self"), torch.fx.GraphModule):
-            return True
-    return False
+    if module and is_leaf(module) and (why := trace_usual_call(module).why_untraceable):
+        return f"`{type(module).__name__}.forward` {why}"
+    return "its module is not patched, or is shared with other models"

@@ -13,7 +13,7 @@ from siluet.torch._backend import keep_kernels
 from siluet.torch._fusion import as_function
 from siluet.torch._guards import Check, is_constant
 from siluet.torch._rewrite import fuse
-from siluet.torch._runtime import FEWEST_ELEMENTS, PLAIN_TYPES, is_eager
+from siluet.torch._runtime import FEWEST_ELEMENTS, PLAIN_TYPES, has_fewer_elements, is_eager
 from siluet.torch._tracing import PATCH, trace
 
 # Past these, a module's arguments or settings change too often for tracing to pay.
@@ -33,6 +33,16 @@ def _is_hooked_globally() -> bool:
     if hooked is not _hooked_in_forward and not _private.is_in_backward():
         _hooked_in_forward = hooked
     return _hooked_in_forward
+
+
+def _may_fuse(module: nn.Module) -> bool:
+    while before_next_call:
+        before_next_call.pop()()
+    return (
+        is_eager()
+        and not (_private.is_python_intercepted() or _is_hooked_globally())
+        and PATCH in module.__dict__  # Another tool's wrapper may outlast `unpatch`.
+    )
 
 
 def disguised_as(original: Callable[..., Any], function: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,25 +93,18 @@ class Patch:
         return getattr(vars(module).get("forward"), "__func__", None) is self.forward
 
     def _choose(self, module: nn.Module, args: Any, kwargs: Any) -> tuple[Any, Any, Any]:
+        """The function to run, and its arguments after the module."""
         if torch.compiler.is_compiling():
             keep_kernels()
-        elif (values := (*args, *kwargs.values())) and self._may_fuse(module, values):
-            plan, fetched = self._plan_for(module, args, kwargs, values)
-            if plan:
-                return plan, (fetched, *(x for x in values if type(x) in PLAIN_TYPES)), {}
+        else:
+            x = args[0] if args else next(iter(kwargs.values()), None)
+            is_large = type(x) in PLAIN_TYPES and not has_fewer_elements(x, self._fewest_elements)
+            if is_large and _may_fuse(module):
+                values = *args, *kwargs.values()
+                run, fetched = self._plan_for(module, args, kwargs, values)
+                if run:
+                    return run, (fetched, *(v for v in values if type(v) in PLAIN_TYPES)), {}
         return self.replaced or type(module).forward, args, kwargs
-
-    def _may_fuse(self, module: nn.Module, values: tuple[Any, ...]) -> bool:
-        while before_next_call:
-            before_next_call.pop()()
-        x = values[0]
-        return (
-            type(x) in PLAIN_TYPES
-            and is_eager()
-            and x.numel() >= self._fewest_elements
-            and not (_private.is_python_intercepted() or _is_hooked_globally())
-            and PATCH in module.__dict__
-        )
 
     def _plan_for(
         self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], values: Any
@@ -134,7 +137,12 @@ class Patch:
         def abstract(value: Any) -> Any:
             return Tensor if type(value) in PLAIN_TYPES else value
 
-        flow = trace(module, [*map(abstract, args)], {k: abstract(v) for k, v in kwargs.items()})
+        flow = trace(
+            module,
+            self.replaced,
+            [*map(abstract, args)],
+            {k: abstract(v) for k, v in kwargs.items()},
+        )
         is_worth_running = flow.graph is not None and fuse(flow.graph, recompute=self.recompute)
         run = as_function(flow.graph) if is_worth_running else None
         return _Plan(flow.checks[0], flow.checks[1:], run, flow.why_untraceable)

@@ -59,6 +59,7 @@ class Fusion:
     ) -> None:
         self.rule, self.operators = rule, operators
         self.__name__ = rule.replacement.__name__  # A graph names its nodes by this.
+        self.has_activation = "activation" in constants
         self._replacement = partial(rule.replacement, **constants)
         self._fuse_otherwise = fuse_otherwise
         self._result_types: dict[tuple[Any, ...], torch.dtype | None] = {}

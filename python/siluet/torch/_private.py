@@ -74,8 +74,11 @@ _dynamo_callback = _find("torch._C:_dynamo.eval_frame.get_eval_frame_callback")
 _find("torch.autograd.forward_ad:_current_level")
 
 
+_SCHEMA = _attribute(torch.ops.aten.silu.default, "_schema")
+
+
 def schema_of(operator: Any) -> Any:
-    return operator._schema
+    return getattr(operator, _SCHEMA)
 
 
 def is_transforming() -> bool:

@@ -85,7 +85,7 @@ class Tracer:
     def has_run_unknown_code(self) -> bool:
         return len(self._stretches) > 1
 
-    def trace(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow:
+    def trace(self, replaced: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow:
         def stand_in(value: Any) -> Any:
             if value is not Tensor:
                 return value
@@ -93,7 +93,7 @@ class Tracer:
 
         inputs = [*map(stand_in, args)], {name: stand_in(value) for name, value in kwargs.items()}
         try:
-            result = self._run_forward(Path(self._inside[0], step="self"), *inputs)
+            result = self._run_unpatched(Path(self._inside[0], step="self"), replaced, *inputs)
             self.graph.output(self._as_argument(result))
             self.reader.check_nothing_changed()
             if self._formatted:
@@ -190,17 +190,21 @@ class Tracer:
             raise Untraceable("branches on a value's type")
         return issubclass(Tensor, classes)
 
+    def _run_unpatched(
+        self, path: Path, replaced: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Runs the `forward` that a patch stands in for: the instance's, or else the class's."""
+        if replaced is None:
+            return self.reader.class_attribute(path, "forward")(*args, **kwargs)
+        return self.call(Path(replaced), (Known(self, path), *args), kwargs)
+
     def _run_forward(self, path: Path, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         own = self.reader.dictionary(path)
         patch = own.value.get(PATCH)
-        # The module that is traced has been called already, whatever has wrapped it since.
-        if patch is None or not (path.parent is None or patch.is_in_place(path.value)):
+        if patch is None or not patch.is_in_place(path.value):
             return self.reader.attribute(path, "forward")(*args, **kwargs)
-        if path.parent is not None:
-            self.guards.require("{0}['forward'].__func__ is {1}", own, patch.forward)
-        if patch.replaced is None:
-            return self.reader.class_attribute(path, "forward")(*args, **kwargs)
-        return self.call(Path(patch.replaced), (Known(self, path), *args), kwargs)
+        self.guards.require("{0}['forward'].__func__ is {1}", own, patch.forward)
+        return self._run_unpatched(path, patch.replaced, args, kwargs)
 
     def _trace_into(self, path: Path, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         child = path.value
@@ -252,13 +256,14 @@ def _named(function: Any, name: str) -> Callable[..., Any]:
     return function
 
 
-def trace(module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow:
+def trace(module: nn.Module, replaced: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Flow:
     """The module's flow for a call with these arguments, where the class Tensor stands for one."""
-    return Tracer(module).trace(args, kwargs)
+    return Tracer(module).trace(replaced, args, kwargs)
 
 
 def trace_usual_call(module: nn.Module) -> Flow:
     """The module's flow for a call with a tensor for each argument that has no default."""
     parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
     required = [p for p in parameters if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return trace(module, [Tensor] * max(len(required), 1), {})
+    replaced = getattr(vars(module).get(PATCH), "replaced", None)
+    return trace(module, replaced, [Tensor] * max(len(required), 1), {})
