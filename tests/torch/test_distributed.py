@@ -17,7 +17,7 @@ from checks import assert_near, joined, kernels_in
 
 def sharded(model):
     mesh = dist.init_device_mesh("cpu", (2,))
-    for module in (model[0], model[4], model):
+    for module in (model[0], model[1], model[4], model):
         fully_shard(module, mesh=mesh)
     return model
 
@@ -26,10 +26,12 @@ def check_data_parallelism(rank, wrap):
     torch.manual_seed(0)
     torch.compiler.reset()
     plain = network()
+    for parameter in plain[0].bn.parameters():  # Ones and zeros would hide a missing parameter.
+        nn.init.normal_(parameter)
     plain[5].inplace = False  # PyTorch 2.10's FSDP would fail, patched or not
     models = (
         wrap(st.patch(copy.deepcopy(plain))),
-        st.patch(wrap(copy.deepcopy(plain))),
+        st.patch(wrap(copy.deepcopy(plain)), recompute=True),
         torch.compile(wrap(copy.deepcopy(plain)), backend="siluet"),
         wrap(plain),
     )
@@ -37,7 +39,7 @@ def check_data_parallelism(rank, wrap):
     x, results = images(), []
     for model in models:
         out = model(x)
-        assert ("_GatedBackward" in kernels_in(out)) == (model is not models[-1])
+        assert ("_NormalizeBackward" in kernels_in(out)) == (model is not models[-1])
         out.square().sum().backward()
         gradients = [getattr(p.grad, "full_tensor", p.grad.clone)() for p in model.parameters()]
         results.append([out, joined(gradients), joined(model.buffers())])

@@ -86,6 +86,19 @@ def test_a_replica_runs_on_its_own_parts():
     assert_near([replica(x)], [F.mish(model.bn(model.conv(x)))])
 
 
+def test_a_module_that_takes_anothers_attributes_keeps_its_own_forward():
+    model, x = st.patch(Conv(8)), images()
+    average = copy.deepcopy(model)
+    for name, value in vars(model).items():  # As Ultralytics' ModelEMA does.
+        if not name.startswith("_"):
+            setattr(average, name, value)
+    average.act = nn.Mish()
+    assert_near([average(x)], [F.mish(model.bn(model.conv(x)))])
+    wrapper = nn.Flatten()
+    vars(wrapper).update(vars(model))
+    assert wrapper(x).dim() == 2
+
+
 def test_a_patched_model_is_freed():
     model = st.patch(network())
     model(images())

@@ -1,15 +1,16 @@
 """What backward computes again, and does not keep."""
 
 import copy
+from functools import partial
 
 import pytest
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 import siluet.torch as st
 from blocks import Conv, Mlp, images
-from checks import DOORS, assert_near, kernels_in, saved_bytes, step
+from checks import DOORS, assert_near, kernels_in, saved_bytes, step, twins
 
 
 def convolutions():
@@ -60,7 +61,15 @@ def saved_in_another_layout(model, x):
         return model(x)
 
 
-@pytest.mark.parametrize("call", [nested_checkpoints, saved_on_cpu, saved_in_another_layout])
+def selective_checkpoint(model, x):
+    kept = [torch.ops.aten.addmm.default, torch.ops.aten.convolution.default]
+    context = partial(create_selective_checkpoint_contexts, kept)
+    return checkpoint(model, x, use_reentrant=False, context_fn=context)
+
+
+@pytest.mark.parametrize(
+    "call", [nested_checkpoints, selective_checkpoint, saved_on_cpu, saved_in_another_layout]
+)
 def test_recomputing_under_other_hooks_on_saved_tensors(call):
     plain, x = nn.Sequential(*convolutions()[:2], nn.RMSNorm(16), Mlp(16)), images()
     patched = st.patch(copy.deepcopy(plain), recompute=True)
@@ -80,6 +89,23 @@ def test_products_keep_neither_a_norm_nor_a_gated_unit(door):
     twice = [torch.autograd.grad(out, list(fused.parameters()), retain_graph=True) for _ in "12"]
     assert_near(*twice, 0)
     assert_near(step(fused, x), step(plain, x))
+
+
+def test_a_second_head_needs_nothing_that_the_first_backward_pass_frees():
+    class Heads(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.norm, self.first, self.second = nn.RMSNorm(16), nn.Linear(16, 3), nn.Linear(16, 3)
+
+        def forward(self, x):
+            return self.first(normalized := self.norm(x)), self.second(normalized)
+
+    x, gradients = images(), []
+    for model in twins(Heads()):
+        first, second = model(x)
+        first.sum().backward()
+        gradients.append(torch.autograd.grad(second.sin().sum(), model.second.weight))
+    assert_near(*gradients)
 
 
 def test_a_weight_that_changes_before_backward_is_noticed():

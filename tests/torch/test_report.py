@@ -69,6 +69,24 @@ def test_another_compilers_work_is_not_counted_as_fused():
     assert (found.share, found.left) == (0, {"": "compiled by another back end"})
 
 
+def test_a_model_is_run_once_and_its_buffers_are_put_back():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lazy = nn.LazyBatchNorm2d()
+            self.register_buffer("total", torch.zeros(1).expand(3))
+
+        def forward(self, x, calls):
+            calls.append(1)
+            self.total = self.total + 1
+            return self.lazy(x)
+
+    model, calls = st.patch(Counting()), []
+    st.report(model, images(), calls)
+    assert (calls, model.total.tolist()) == ([1], [0, 0, 0])
+    assert "only a run can tell" in str(st.report(torch.compile(Conv(8), backend="siluet")))
+
+
 def test_a_run_leaves_the_statistics_and_the_generator_alone():
     model, x = st.patch(nn.Sequential(Conv(8), nn.Dropout())), images()
     before = [torch.get_rng_state(), *map(torch.clone, model.buffers())]

@@ -48,8 +48,9 @@ def mamba_norm(m, x, gate):
 
 
 def resnet(m, x, y):
-    out = m.bn(x)
-    out += y
+    identity = 2 * y
+    out = m.bn(x + identity)
+    out += identity
     return F.relu(out, inplace=True)
 
 
@@ -85,7 +86,7 @@ FUSED = {
     "BatchNorm + residual + relu": resnet,
     "BatchNorm + residual": lambda m, x, y: y + m.bn(x),
     "GroupNorm + silu": lambda m, x, _: (z := m.gn(x)) * z.sigmoid(),
-    "GroupNorm + residual + elu": lambda m, x, y: F.elu(m.gn(x) + y, 0.5),
+    "GroupNorm + residual + elu": lambda m, x, y: F.elu(m.gn(x) + 2 * y, 0.5),
     "LayerNorm + gelu": lambda m, x, _: F.gelu(m.ln(x)),
     "LayerNorm + gate + sigmoid": lambda m, x, y: m.ln(x) * torch.sigmoid(y),
     "RMSNorm": lambda m, x, _: llama_norm(m, x),
@@ -100,7 +101,7 @@ FUSED = {
     "gated silu, in another layout": lambda _, x, y: y.mT.contiguous().mT * F.silu(x),
     "gated silu, packed": phi,
     "gated gelu_sigmoid, interleaved and clamped": gpt_oss,
-    "gated relu": lambda _, x, y: torch.mul(y, x.relu()),
+    "gated relu": lambda _, x, y: torch.mul(y, (2 * x).relu()),
     "gelu_tanh": written_gelu,
     "gelu": lambda _, x, __: x * 0.5 * (1.0 + torch.erf(x / math.sqrt(2.0))),
     "mish": lambda _, x, __: x.mul(F.softplus(x).tanh()),
@@ -218,7 +219,26 @@ def mode_changed_between(m, x, y):
     return z * y
 
 
+def gate_changed_later(_, x, y):
+    gate = x * 1
+    out = torch.sigmoid(gate) * y
+    gate[..., :8].zero_()
+    return out + gate
+
+
+def rounded_through_data(m, x, y):
+    normalized = m.rms(x)
+    normalized.data.round_()
+    return F.linear(normalized, y[0, 0])
+
+
 TRAPS = {
+    "a gate that changes through a view before backward": gate_changed_later,
+    "a write through data before a product": rounded_through_data,
+    "PyTorch's RMSNorm of heads": lambda m, x, _: m.rms(x.transpose(1, 2)),
+    "a norm of a broadcast": lambda m, x, _: llama_norm(m, x[:1].expand(4, -1, -1, -1)),
+    "a transposed residual": lambda m, x, _: (z := x.mT) + m.bn(z),
+    "a broadcast factor first": lambda _, x, y: y[:1, :1].expand_as(x).mT * F.silu(x.mT),
     "a value that is used twice": used_twice,
     "an input that changes between the operators": input_changed_between,
     "the same through a view": view_changed_between,
@@ -278,14 +298,54 @@ def test_a_norm_with_a_wider_weight_gives_the_wider_type():
     assert_near([fused(*example)], [plain(*example)], 2**-8)
 
 
-@pytest.mark.parametrize("used", [0, 1])
-def test_either_result_of_a_residual_and_a_norm_may_go_unused(used):
+@through_both_doors
+def test_a_sum_that_is_returned_has_its_whole_gradient(door):
     plain, example = Flow(lambda m, x, y: (m.rms(total := x + y), total)), inputs()
+    gradients = []
+    for model in (door(copy.deepcopy(plain)), plain):
+        out, total = model(*example)
+        gradients.append(torch.autograd.grad(out.sin().sum() + total.sum(), total))
+    assert_near(*gradients)
+
+
+def test_a_residual_sum_may_outlive_its_norm():
+    plain, example = Flow(lambda m, x, y: (m.rms(total := x + y), 2 * total)), inputs()
     gradients = [
-        torch.autograd.grad(model(*example)[used].sin().sum(), example)
+        torch.autograd.grad(model(*example)[1].sin().sum(), example)
         for model in (st.patch(copy.deepcopy(plain)), plain)
     ]
     assert_near(*gradients)
+
+
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo reads it.
+@through_both_doors
+@pytest.mark.parametrize(
+    "function",
+    [lambda m, x, y: F.silu(m.bn(x + 1) + y), lambda m, x, y: llama_norm(m, y) * torch.sigmoid(x)],
+    ids=["a residual", "a norm's input and its gate"],
+)
+def test_a_caller_may_change_what_pytorch_does_not_keep(door, function):
+    plain, example, gradients = Flow(function).bfloat16(), inputs(torch.bfloat16), []
+    for model in (door(copy.deepcopy(plain)), plain):
+        x, y = (1 * tensor for tensor in example)
+        out = model(x, y)
+        x.zero_(), y.zero_()
+        gradients.append(torch.autograd.grad(out.sin().sum(), example))
+    assert_near(*gradients, 0.02)
+
+
+@pytest.mark.parametrize("reentrant", [True, False])
+def test_the_back_ends_checkpoint_repeats_dropout_and_takes_a_batch_norm(reentrant):
+    def checkpointed(m, x, y):
+        def region(x, y):
+            return F.dropout(y) + F.silu(m.bn(x)) * 0
+
+        return torch.utils.checkpoint.checkpoint(region, x, y, use_reentrant=reentrant)
+
+    x, y = inputs()
+    out = compiled(Flow(checkpointed))(x, y)
+    out.sum().backward()
+    assert torch.equal(y.grad, 2.0 * (out != 0))
 
 
 def test_the_back_end_takes_changing_sizes():
@@ -322,6 +382,8 @@ def test_the_back_end_fuses_within_a_checkpoint():
 def test_the_back_end_names_its_options():
     with pytest.raises(Exception, match="recompute"):
         compiled(nn.SiLU(), recompte=True)(torch.ones(3))
+    with pytest.raises(Exception, match="is Inductor's"):
+        torch.compile(nn.SiLU(), backend="siluet", mode="max-autotune")(torch.ones(3))
 
 
 @pytest.mark.filterwarnings("ignore")

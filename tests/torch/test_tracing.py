@@ -69,7 +69,16 @@ def looks_at_a_childs_result(m, x):
     return x if result is None else result + 1
 
 
+def extends_a_list(_, x):
+    parts = alias = [x]
+    parts += x.split(4, 1)
+    return x * len(alias)
+
+
 BEHAVIOURS = [
+    extends_a_list,
+    lambda _, x: 2 * x if torch.is_grad_enabled() is True else x,
+    lambda _, x: x if hasattr(x.split(4), "shape") else 2 * x,
     counts_in_an_attribute,
     counts_in_a_global,
     counts_in_a_list,
@@ -174,6 +183,25 @@ def test_fusion_returns_when_a_hook_is_removed():
     with model.bn.register_forward_hook(lambda *_: None):
         assert len(kernels_in(model(images()))) == 2
     assert len(kernels_in(model(images()))) == 1
+
+
+def test_a_hook_may_be_removed_before_a_checkpoint_is_recomputed():
+    (patched, plain), x = twins(nn.Sequential(Conv(8), Conv(8))), images()
+    patched(x), plain(x)
+
+    def call(model):
+        with model[0].bn.register_forward_hook(lambda *_: None):
+            return torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False)
+
+    assert_near(*(step(m, x, lambda _, m=m: call(m))[:2] for m in (patched, plain)))
+
+
+def test_any_large_argument_is_worth_fusing():
+    class Timed(Conv):
+        def forward(self, time, x):
+            return self.act(self.bn(x + time))
+
+    assert kernels_in(st.patch(Timed(8))(torch.ones(()), images())) == ["_NormalizeBackward"]
 
 
 def test_a_setting_that_keeps_changing_is_no_longer_traced():

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from siluet.torch import _private
 from siluet.torch._rewrite import fuse
@@ -14,22 +15,53 @@ __all__ = ["backend"]
 _OPTIONS = ("recompute", "inductor")
 
 
-def _fuse_everywhere(module: fx.GraphModule, **options: bool) -> None:
+def _graphs_in(module: fx.GraphModule) -> list[fx.GraphModule]:
     """A checkpointed region, for one, is a graph of its own within the module."""
-    for part in module.modules():
-        if isinstance(part, fx.GraphModule):
-            fuse(part.graph, **options)
-            part.recompile()
+    return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
+
+
+def _fuse_everywhere(module: fx.GraphModule, **options: bool) -> None:
+    for part in _graphs_in(module):
+        fuse(part.graph, **options)
+        part.recompile()
+
+
+def _run_checkpointed(region: fx.GraphModule, *inputs: Any, **_settings: Any) -> Any:
+    """Dynamo's own operator counts on a compiler. Run eagerly, it would not repeat dropout."""
+    context = _private.checkpoint_context(region) or noop_context_fn
+    # A checkpoint refuses arguments that the region changes, as BatchNorm does its counter.
+    places = [i for i, x in enumerate(inputs) if getattr(x, "requires_grad", False)]
+    others = [None if i in places else x for i, x in enumerate(inputs)]
+
+    def run(*differentiable: torch.Tensor) -> Any:
+        given = dict(zip(places, differentiable, strict=True))
+        return region.forward(*(given.get(i, x) for i, x in enumerate(others)))
+
+    return checkpoint(run, *(inputs[i] for i in places), use_reentrant=False, context_fn=context)
+
+
+def _restore_checkpoints(module: fx.GraphModule) -> None:
+    for part in _graphs_in(module):
+        for node in filter(_private.is_checkpoint, part.graph.nodes):
+            node.target = _run_checkpointed
+        part.recompile()
 
 
 def backend(
-    module: fx.GraphModule, example_inputs: list[Any], options: Mapping[str, bool] | None = None
+    module: fx.GraphModule,
+    example_inputs: list[Any],
+    options: Mapping[str, bool] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """The back end that `torch.compile` knows as "siluet".
 
     The option "recompute" is `patch`'s. With "inductor", Inductor compiles what the rules leave.
     """
     options = options or {}
+    if mode is not None:
+        raise ValueError(
+            f"the mode {mode!r} is Inductor's; siluet's back end has the options {_OPTIONS}"
+        )
     if unknown := options.keys() - _OPTIONS:
         raise ValueError(f"siluet's back end has the options {_OPTIONS}, and not {sorted(unknown)}")
     for_inductor = options.get("inductor", False)
@@ -37,7 +69,10 @@ def backend(
         _fuse_everywhere(
             module, recompute=options.get("recompute", False), for_inductor=for_inductor
         )
-    return _private.inductor(module, example_inputs) if for_inductor else module.forward
+    if for_inductor:
+        return _private.inductor(module, example_inputs)
+    _restore_checkpoints(module)
+    return module.forward
 
 
 def _fuse_on_cpu(module: fx.GraphModule) -> None:

@@ -133,7 +133,7 @@ def _why_left(what: str, x: Tensor, module: nn.Module | None, fusion: Fusion | N
         return f"siluet has no kernel for {x.dtype} on this {x.device.type} device"
     if x.numel() < FEWEST_ELEMENTS:
         return f"under {FEWEST_ELEMENTS:,} elements, it would be no faster"
-    if fusion and what in KEEPING_ONLY_OUTPUT:
+    if fusion and what in KEEPING_ONLY_OUTPUT and x.requires_grad:
         return "in training, PyTorch keeps less for backward"
     if fusion and what in ("LayerNorm", "GroupNorm") and not fusion.has_activation:
         return "without an activation, it would be no faster"

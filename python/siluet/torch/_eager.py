@@ -1,7 +1,7 @@
 """A patched module's calls: each runs a fused graph of its data flow, or else its own `forward`."""
 
 import functools
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -57,10 +57,17 @@ def disguised_as(original: Callable[..., Any], function: Callable[..., Any]) -> 
 
 
 class _Plan(NamedTuple):
-    first_check: Check
-    other_checks: Sequence[Check]
+    checks: Sequence[Check]
+    hints: Check
     run: Callable[..., Any] | None  # None where the module's own code is to run.
     why_untraceable: str
+
+    def fetch(self, module: nn.Module) -> tuple[Any, ...] | None:
+        """What the graph first takes from the module. None if the plan is no longer right."""
+        for check in self.checks[1:]:
+            if check(module) is None:
+                return None
+        return self.checks[0](module) if self.checks else ()
 
 
 def _signature_of(value: Any) -> object:
@@ -80,6 +87,7 @@ class Patch:
         # All processes must take the same way through SyncBatchNorm, whatever their inputs' sizes.
         self._fewest_elements = 0 if isinstance(module, nn.SyncBatchNorm) else FEWEST_ELEMENTS
         self._plans: dict[Hashable, list[_Plan]] = {}
+        self._checkpointed: dict[Hashable, tuple[int, _Plan]] = {}  # With the module's `id`.
         choose = self._choose
 
         def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,14 +105,18 @@ class Patch:
         if torch.compiler.is_compiling():
             keep_kernels()
         else:
-            x = args[0] if args else next(iter(kwargs.values()), None)
-            is_large = type(x) in PLAIN_TYPES and not has_fewer_elements(x, self._fewest_elements)
-            if is_large and _may_fuse(module):
+            if self._has_large_input(args or kwargs.values()) and _may_fuse(module):
                 values = *args, *kwargs.values()
                 run, fetched = self._plan_for(module, args, kwargs, values)
                 if run:
                     return run, (fetched, *(v for v in values if type(v) in PLAIN_TYPES)), {}
         return self.replaced or type(module).forward, args, kwargs
+
+    def _has_large_input(self, values: Iterable[Any]) -> bool:
+        for x in values:  # A plain loop, since this runs at every call of every module.
+            if type(x) in PLAIN_TYPES and not has_fewer_elements(x, self._fewest_elements):
+                return True
+        return False
 
     def _plan_for(
         self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], values: Any
@@ -118,18 +130,23 @@ class Patch:
                 )
                 return None, None
             plans = self._plans[signature] = []
+        is_checkpointing = _private.is_checkpointing()
+        if is_checkpointing and _private.is_in_backward():
+            # The second run must save what the first did, even if a hook has since been removed.
+            owner, plan = self._checkpointed.get(signature, (None, None))
+            if plan and owner == id(module) and (fetched := plan.fetch(module)) is not None:
+                return plan.run, fetched
         for plan in plans:
-            fetched = plan.first_check(module)
-            if fetched is not None and all(
-                holds(module) is not None for holds in plan.other_checks
-            ):
+            if plan.hints(module) is not None and (fetched := plan.fetch(module)) is not None:
                 break
         else:
             if len(plans) == _MOST_PLANS_A_SIGNATURE:
                 self.why_untraceable = "has settings that keep changing"
                 return None, None
             plans.append(plan := self._new_plan(module, args, kwargs))
-            fetched = plan.first_check(module)
+            fetched = plan.fetch(module)
+        if is_checkpointing:
+            self._checkpointed[signature] = id(module), plan
         self.why_untraceable = plan.why_untraceable
         return plan.run, fetched
 
@@ -145,4 +162,4 @@ class Patch:
         )
         is_worth_running = flow.graph is not None and fuse(flow.graph, recompute=self.recompute)
         run = as_function(flow.graph) if is_worth_running else None
-        return _Plan(flow.checks[0], flow.checks[1:], run, flow.why_untraceable)
+        return _Plan(flow.checks, flow.hints, run, flow.why_untraceable)

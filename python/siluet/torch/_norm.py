@@ -172,17 +172,6 @@ def layer_norm(
     return activate(F.layer_norm(x, shape, weight, bias, eps), activation)
 
 
-def rms_norm_by_kernel(x: Tensor, weight: Maybe, other: Maybe, norm: Norm) -> Any:
-    """As in PyTorch, the result keeps the order that x's rows have in memory."""
-    if x.is_contiguous():
-        return normalize_by_kernel(x, weight, None, other, norm)
-    if norm.join or x.stride(-1) != 1:
-        return None
-    order = [*sorted(range(x.dim() - 1), key=lambda axis: -x.stride(axis)), x.dim() - 1]
-    out = normalize_by_kernel(x.permute(order), weight, None, None, norm)
-    return None if out is None else out.permute([order.index(axis) for axis in range(x.dim())])
-
-
 def default_rms_eps(x: Tensor) -> float:
     return torch.finfo(parameter_type(x)).eps
 
@@ -192,7 +181,7 @@ def rms_norm(
 ) -> Tensor:
     if has_kernel(x) and is_last_axis(shape, x):
         norm = Norm(activation, Kind.RMS, default_rms_eps(x) if eps is None else eps)
-        if (out := rms_norm_by_kernel(x, weight, None, norm)) is not None:
+        if (out := normalize_by_kernel(x, weight, None, None, norm)) is not None:
             return out
     return activate(F.rms_norm(x, shape, weight, eps), activation)
 

@@ -65,16 +65,10 @@ PRODUCTS = {"linear", "matmul", "mm", "bmm", "grouped_mm", "_grouped_mm"}
 NORMS = {"batch_norm", "sync_batch_norm", "group_norm", "layer_norm", "rms_norm"}
 SMOOTH = {"elu", "gelu", "mish", "selu", "sigmoid", "silu", "softplus", "swish", "tanh"}
 
-# Their results share no memory with their inputs, unless they are made in place.
-_ALLOCATING = {"add", "cat", "clamp", "div", "mean", "mul", "pow", "rsqrt", "sqrt", "square"}
-_ALLOCATING |= CONVOLUTIONS | PRODUCTS | NORMS | SMOOTH
-_READING_NO_VALUES = {"dim", "numel", "size", "check"}
-
 # Keys of a node's `meta`.
 ORIGIN = "siluet_origin"  # The name of the module that it was traced in, within the traced one.
-IS_PRIVATE = "siluet_is_private"  # Of an input that nothing outside the graph can see.
 CALLS_CHILD = "siluet_calls_child"  # Of such a call, and of the check that follows it.
-CHANGES_FIRST_INPUT = "siluet_changes_first_input"  # Of a fusion.
+FUSION_IN_PLACE = "siluet_fusion_in_place"  # Of every fusion: whether it changes its first input.
 
 
 class ShapeCheck(partial[None]):
@@ -141,29 +135,10 @@ def arguments_of(node: Node) -> dict[str, Any]:
 def changed_by(node: Node) -> Any:
     """The argument that the node writes to, or None."""
     if not name_of(node):
-        return node.args[0] if node.meta.get(CHANGES_FIRST_INPUT) else None
+        return node.args[0] if node.meta.get(FUSION_IN_PLACE) else None
     if _spelling(node).endswith("_") or arguments_of(node).get("inplace"):
         return node.args[0] if node.args else node.kwargs.get("input")
     return node.kwargs.get("out")
-
-
-def readers_of(node: Node) -> set[Node]:
-    """The users that look at more than its shape or type."""
-    return {
-        user
-        for user in node.users
-        if name_of(user) not in _READING_NO_VALUES
-        and not (user.target is getattr and user.args[1] in ("shape", "ndim", "dtype", "device"))
-    }
-
-
-def is_private(node: Any, readers: set[Node] | frozenset[Node]) -> bool:
-    """Whether nothing but those readers can ever see the node's memory."""
-    is_fresh = name_of(node) in _ALLOCATING or getattr(node, "meta", {}).get(IS_PRIVATE)
-    if not is_fresh or not readers_of(node) <= readers:
-        return False
-    changed = changed_by(node)
-    return changed is None or is_private(changed, {node})
 
 
 def is_product(node: Node) -> bool:

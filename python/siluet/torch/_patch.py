@@ -5,7 +5,7 @@ import inspect
 import sys
 import weakref
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cache, partial
 from types import FunctionType, MethodType
 from typing import Any, TypeVar
@@ -14,8 +14,9 @@ import torch
 from torch import nn
 
 from siluet.torch import _private, _ultralytics
+from siluet.torch._attributes import Attributes
 from siluet.torch._eager import Patch, before_next_call
-from siluet.torch._operators import CONVOLUTIONS, NORMS, PRODUCTS, SMOOTH, name_of
+from siluet.torch._operators import NORMS, SMOOTH, name_of
 from siluet.torch._tracing import PATCH, is_leaf, trace_usual_call
 
 __all__ = ["patch", "unpatch"]
@@ -37,23 +38,7 @@ class AlwaysPatched(nn.Module):
         _attach(self, recompute=False)
 
 
-# ---- What a patched module does when it is pickled or copied
-
-
-def _without_patch(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
-    found = state.get(PATCH)
-    state = {name: value for name, value in state.items() if name not in (PATCH, *_COPYING)}
-    if found and found.is_in_place(module):
-        state.pop("forward", None)
-        if found.replaced:
-            state["forward"] = MethodType(found.replaced, module)
-    return _ultralytics.without_callback(module, state)
-
-
-def _get_state(module: nn.Module) -> Any:
-    kind: Any = type(module)
-    state = kind.__getstate__(module)
-    return _without_patch(module, state) if isinstance(state, dict) else state
+# ---- What a patched module does when it is copied
 
 
 def _deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
@@ -62,7 +47,7 @@ def _deep_copy(module: nn.Module, memo: dict[int, Any]) -> nn.Module:
         twin = kind.__deepcopy__(module, memo)
     else:
         twin = memo[id(module)] = kind.__new__(kind)
-        twin.__setstate__(copy.deepcopy(_get_state(module), memo))
+        twin.__setstate__(copy.deepcopy(module.__getstate__(), memo))
     return _hand_on(module, twin)
 
 
@@ -76,48 +61,35 @@ def _hand_on(module: nn.Module, twin: nn.Module) -> nn.Module:
     return twin
 
 
-# Python and PyTorch look these up on the instance, so its class can stay as it is.
-_COPYING: dict[str, Callable[..., Any]] = {
-    "__getstate__": _get_state,
-    "__deepcopy__": _deep_copy,
-    _private.REPLICATE: _replicate,
-}
-
-
 # ---- One module
 
 
 def _bind(module: nn.Module, found: Patch, with_forward: bool = True) -> None:
-    methods = {**_COPYING, "forward": found.forward} if with_forward else _COPYING
-    vars(module).update({name: MethodType(function, module) for name, function in methods.items()})
-    vars(module)[PATCH] = found
+    # Python and PyTorch look these up on the instance, so its class can stay as it is.
+    methods: dict[str, Any] = {"__deepcopy__": _deep_copy, _private.REPLICATE: _replicate}
+    methods |= {"forward": found.forward} if with_forward else {}
+    attributes = Attributes(vars(module).copy(), **{PATCH: found})
+    attributes.update({name: MethodType(function, module) for name, function in methods.items()})
+    object.__setattr__(module, "__dict__", attributes)
     _ultralytics.follow_into_training(module, partial(patch, recompute=found.recompute))
 
 
 def _detach(module: nn.Module) -> None:
-    state = _without_patch(module, vars(module))
-    vars(module).clear()
-    vars(module).update(state)
+    object.__setattr__(module, "__dict__", vars(module).copy())
 
 
-def _can_hide_a_patch(module: nn.Module) -> bool:
-    """Some modules pickle themselves in their own way, or have a `forward` that is not Python's."""
-    kind: Any = type(module)
-    return (
-        kind.__reduce__ is object.__reduce__
-        and kind.__reduce_ex__ is object.__reduce_ex__
-        and not isinstance(module, torch.jit.ScriptModule)
-        and isinstance(inspect.getattr_static(kind, "forward"), FunctionType)
-    )
+def _has_plain_forward(module: nn.Module) -> bool:
+    forward = inspect.getattr_static(type(module), "forward")
+    return isinstance(forward, FunctionType) and not isinstance(module, torch.jit.ScriptModule)
 
 
 def _attach(module: nn.Module, recompute: bool) -> None:
     found = vars(module).get(PATCH)
     if found and found.is_in_place(module) and (found.recompute or not recompute):
         return
-    if _private.MISSING or not _can_hide_a_patch(module):
+    if _private.MISSING or not _has_plain_forward(module):
         return
-    own = _without_patch(module, vars(module)).get("forward")
+    own = vars(module).copy().get("forward")
     # Another tool's wrapper, such as Accelerate's, is left in charge of its module.
     if own is None or (isinstance(own, MethodType) and own.__self__ is module):
         _bind(module, Patch(module, own and own.__func__, recompute))  # type: ignore[arg-type]
@@ -134,10 +106,9 @@ def _has_state(module: nn.Module) -> bool:
     return bool(vars(module)[_private.PARAMETERS] or vars(module)[_private.BUFFERS])
 
 
-def _gains_alone(leaf: nn.Module, recompute: bool) -> bool:
-    graph = trace_usual_call(leaf).graph if _can_hide_a_patch(leaf) else None
-    worth = _WORTH_A_PATCH | CONVOLUTIONS | PRODUCTS if recompute else _WORTH_A_PATCH
-    return graph is not None and any(name_of(node) in worth for node in graph.nodes)
+def _gains_alone(leaf: nn.Module) -> bool:
+    graph = trace_usual_call(leaf).graph if _has_plain_forward(leaf) else None
+    return graph is not None and any(name_of(node) in _WORTH_A_PATCH for node in graph.nodes)
 
 
 def _patch_within(model: nn.Module, recompute: bool) -> None:
@@ -159,7 +130,7 @@ def _patch_within(model: nn.Module, recompute: bool) -> None:
 
 
 def _patch_leaf(leaf: nn.Module, recompute: bool) -> None:
-    if _gains_alone(leaf, recompute):
+    if _gains_alone(leaf):
         _attach(leaf, recompute)
 
 

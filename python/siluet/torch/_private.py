@@ -114,6 +114,12 @@ def saved_tensor_hooks() -> tuple[Callable[[Tensor], Any], Callable[[Any], Tenso
     return _top_saved_tensor_hooks(False)
 
 
+def is_checkpointing() -> bool:
+    """Whether a checkpoint that is not reentrant is running its function."""
+    hooks = saved_tensor_hooks()
+    return hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
+
+
 def is_in_backward() -> bool:
     return _running_backward_id() != -1
 
@@ -177,6 +183,20 @@ def precede_inductor(rewrite: Callable[[torch.fx.GraphModule], None]) -> None:
         return compiler(module, *args, **kwargs)
 
     output.compiler_fn = compile_rewritten
+
+
+def is_compiled(module: nn.Module) -> bool:
+    wrapper = getattr(module.forward, "_torchdynamo_orig_callable", None)
+    return bool(wrapper or vars(module).get("_compiled_call_impl")) or hasattr(module, "_orig_mod")
+
+
+def is_checkpoint(node: torch.fx.Node) -> bool:
+    return getattr(node.target, "__name__", "").endswith("_activation_checkpoint")
+
+
+def checkpoint_context(region: torch.fx.GraphModule) -> Callable[[], Any] | None:
+    """The `context_fn` of a selective checkpoint."""
+    return region.meta.get("_checkpoint_context_fn")
 
 
 def inductor(module: torch.fx.GraphModule, example_inputs: list[Any]) -> Callable[..., Any]:

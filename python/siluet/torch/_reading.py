@@ -51,9 +51,11 @@ def tests_variable_for_none(code: CodeType) -> bool:
         if instruction.opname in _UNSEEN:
             raise Untraceable(_UNSEEN[instruction.opname])
         if instruction.opname == "IS_OP":
-            if instructions[i - 1].opname != "LOAD_CONST":
+            left, right = instructions[i - 2 : i]
+            is_of_variable = left.opname != "LOAD_ATTR"
+            if right.opname != "LOAD_CONST" or (is_of_variable and right.argval is not None):
                 raise Untraceable("tests whether two objects are one")
-            found |= instructions[i - 2].opname != "LOAD_ATTR"
+            found |= is_of_variable
         elif instruction.opname.endswith("_NONE"):
             found |= instructions[i - 1].opname != "LOAD_ATTR"
     return found

@@ -4,7 +4,7 @@ The block's own backward keeps its inputs in any case. So a product or a convolu
 need keep nothing more than a way to the block.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,27 +14,22 @@ from siluet.torch import _private
 from siluet.torch._runtime import is_eager, is_plain
 
 
-def _hooks_in_force() -> int | None:
-    hooks = _private.saved_tensor_hooks()
-    return None if hooks is None else id(hooks[0])
-
-
 class _Offer:
     """A block's way to its result, which the operators that use that result share."""
 
     def __init__(self, recipe: Callable[..., Tensor]) -> None:
         self.recipe = recipe
-        self.hooks_in_force = _hooks_in_force()
         self.waiting = 0  # Operators whose backward pass has yet to ask for the result.
         self.result: Tensor | None = None
         self.saved: tuple[Any, ...] = ()
 
-    def take(self, block: Any) -> Tensor:
+    def take(self, block: Any, kept: Sequence[Any]) -> Tensor:
         result = self.result
         if result is None:
-            saved = self.saved or block.saved_tensors
-            if self.hooks_in_force:  # A checkpoint lets each tensor be unpacked only once.
-                self.saved = saved
+            if kept:
+                saved = tuple(None if entry is None else _check_unchanged(entry) for entry in kept)
+            else:  # Hooks hold the block's tensors, and some let each be unpacked only once.
+                saved = self.saved = self.saved or block.saved_tensors
             with torch.no_grad():
                 result = self.recipe(block, *saved)
         self.waiting -= 1
@@ -60,11 +55,12 @@ class _Spared(NamedTuple):
     """A view of a block's result, which is not kept."""
 
     block: Any
+    kept: Sequence[Any]  # The block's tensors, which its own backward pass may let go of first.
     strides_of_result: tuple[int, ...]
     view: tuple[torch.Size, tuple[int, ...], int]
 
     def compute(self) -> Tensor:
-        result = self.block.offer.take(self.block)
+        result = self.block.offer.take(self.block, self.kept)
         if result.stride() != self.strides_of_result:  # A hook may have changed the layouts.
             result = result.new_empty_strided(result.shape, self.strides_of_result).copy_(result)
         return result.as_strided(*self.view)
@@ -97,9 +93,6 @@ def _recomputable_result(x: Any) -> Tensor | None:
         and result.output_nr == 0
         and result.numel() == x.numel()
         and _private.version_of(result) == 0
-        # A checkpoint must save the same tensors in both its runs. Its inputs are new in the
-        # second, so only a block within the same checkpoint will do.
-        and block.offer.hooks_in_force == _hooks_in_force()
     )
     return result if can_recompute else None
 
@@ -109,16 +102,19 @@ def sparing_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
     def spare_input(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         result = _recomputable_result(x)
-        if result is None:
+        hooks = _private.saved_tensor_hooks()
+        # A checkpoint keeps nothing in any case, and a selective one allows no other hooks.
+        if result is None or _private.is_checkpointing():
             return function(x, *args, **kwargs)
         block, address, strides = result.grad_fn, x.untyped_storage().data_ptr(), result.stride()
-        pack_others, unpack_others = _private.saved_tensor_hooks() or (_keep, _check_unchanged)
+        pack_others, unpack_others = hooks or (_keep, _check_unchanged)
+        kept = [] if hooks else [None if t is None else _keep(t) for t in block.saved_tensors]
 
         def pack(tensor: Tensor) -> Any:
             if is_plain(tensor) and tensor.untyped_storage().data_ptr() == address:
                 view = tensor.shape, tensor.stride(), tensor.storage_offset()
                 block.offer.waiting += 1
-                return _Spared(block, strides, view)
+                return _Spared(block, kept, strides, view)
             return pack_others(tensor)
 
         def unpack(packed: Any) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from siluet.torch import _private
 from siluet.torch._census import Census, full_name
 from siluet.torch._norm_modules import BatchNormAct, GroupNormAct, LayerNormAct, RMSNormAct
 from siluet.torch._operators import NORMS, SMOOTH, name_of, origin_of
@@ -65,6 +66,8 @@ def _note(entries: dict[str, str], name: str, what: str) -> None:
 def _read(module: nn.Module, names: Mapping[int, str], found: Report) -> None:
     """Follows the module's flow as a call with tensors alone would, and then what that calls."""
     name, patch = names.get(id(module), ""), vars(module).get(PATCH)
+    if _private.is_compiled(module):
+        return _note(found.left, full_name(name), "it is compiled, so only a run can tell")
     if isinstance(module, BatchNormAct | GroupNormAct | LayerNormAct | RMSNormAct):
         return _note(found.fused, name, type(module).__name__)
     flow = trace_usual_call(module) if patch or is_leaf(module) else None
@@ -92,14 +95,21 @@ def _read(module: nn.Module, names: Mapping[int, str], found: Report) -> None:
 @contextmanager
 def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
     """A run in training would move the running statistics and the random generators."""
-    buffers = [(buffer, buffer.clone()) for buffer in model.buffers()]
+    registries = [vars(module)[_private.BUFFERS] for module in model.modules()]
+    originals = [dict(buffers) for buffers in registries]
     gpus = {x.get_device() for x in model.parameters() if x.is_cuda}
     try:
+        for buffers in registries:
+            buffers.update({name: b.clone() for name, b in buffers.items() if _holds_values(b)})
         with torch.random.fork_rng(gpus):
             yield
     finally:
-        for buffer, before in buffers:
-            buffer.data.copy_(before)
+        for buffers, before in zip(registries, originals, strict=True):
+            buffers.update(before)
+
+
+def _holds_values(buffer: torch.Tensor | None) -> bool:
+    return buffer is not None and not nn.parameter.is_lazy(buffer)
 
 
 def _count(model: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Census:
@@ -118,11 +128,12 @@ def report(model: nn.Module, /, *example_inputs: Any, **keyword_inputs: Any) -> 
         _read(model, {id(module): name for name, module in model.named_modules()}, found)
         return found
     census = _count(model, example_inputs, keyword_inputs)
-    # What a compiler has turned into code of its own shows only where it is switched off.
-    with torch.compiler.set_stance("force_eager"):
-        unseen = _count(model, example_inputs, keyword_inputs).total() - census.total()
-    if unseen > 0:
-        census.left["", "compiled by another back end"] = unseen
+    if any(map(_private.is_compiled, model.modules())):
+        # What a compiler has turned into code of its own shows only where it is switched off.
+        with torch.compiler.set_stance("force_eager"):
+            unseen = _count(model, example_inputs, keyword_inputs).total() - census.total()
+        if unseen > 0:
+            census.left["", "compiled by another back end"] = unseen
     found = Report({}, {}, {"fused": Counter(), "left": Counter()})
     for title, entries, counts in (
         ("fused", found.fused, census.fused),

@@ -8,25 +8,31 @@ from torch import fx
 from torch.fx import Node
 
 from siluet.torch import _replacements
+from siluet.torch._aliasing import (
+    IS_CONFINED,
+    IS_PRIVATE,
+    is_confined,
+    is_only_read,
+    is_private,
+    readers_of,
+)
 from siluet.torch._fusion import Fusion
 from siluet.torch._operators import (
     CASTS,
-    CHANGES_FIRST_INPUT,
     CONVOLUTIONS,
-    IS_PRIVATE,
+    FUSION_IN_PLACE,
     ORIGIN,
     arguments_of,
     changed_by,
     has_effects,
     is_call_of_child,
-    is_private,
     is_product,
     name_of,
     origin_of,
-    readers_of,
 )
 from siluet.torch._patterns import ANYTHING, Match, is_number
 from siluet.torch._recompute import sparing_input
+from siluet.torch._replacements import Context
 from siluet.torch._rules import RECOMPUTING_RULES, RULES, SECOND_RESULT, Rule, dropout
 
 _ANY_DROPOUT = dropout(ANYTHING, training=ANYTHING)
@@ -34,18 +40,19 @@ _REPLACING_IN_PLACE = (_replacements.lone_activation, _replacements.dropout)
 _CHEAP_TO_REPEAT = (_replacements.gated_unit, _replacements.row_norm)  # Beside a product.
 
 
-def _products_after(node: Node) -> set[Node]:
+def _products_after(node: Node, with_convolutions: bool = False) -> set[Node]:
     """Those whose first argument is the node's first result, or may be a view of it."""
     found = set()
     for user in node.users:
         if not user.args or user.args[0] is not node:
             continue
-        if user.op == "call_function" and is_product(user):
-            found.add(user)
+        if is_product(user) or (with_convolutions and name_of(user) in CONVOLUTIONS):
+            found |= {user} if user.op == "call_function" else set()
         elif name_of(user) in CASTS | {"contiguous", "getitem", "reshape", "view"}:
             is_second_result = isinstance(node.target, Fusion) and user.args[1:] == (1,)
-            found |= set() if is_second_result else _products_after(user)
-    return found
+            found |= set() if is_second_result else _products_after(user, with_convolutions)
+    # A write through `.data` leaves no sign, so only the graph can show that there is none.
+    return found if found and is_only_read(node, may_be_returned=True) else set()
 
 
 def _nodes_in(value: Any) -> list[Node]:
@@ -89,16 +96,11 @@ class _Group:
             if (changed := changed_by(node)) is not None
         )
 
-    def inputs_stay_as_they_are(self) -> bool:
-        """The fusion reads its inputs later than the operators did, and keeps them for backward."""
-        first = self.in_order[0]
-        for node in self._between():
-            if has_effects(node) and not (is_call_of_child(node) and self._is_hidden_from(node)):
-                return False
-        return len(self.nodes) == 1 or not any(
-            user > first and user not in self.nodes and changed_by(user) is node
-            for node in self.inputs
-            for user in node.users
+    def can_wait(self) -> bool:
+        """Whether the earlier operators may run as late as the last, where the fusion will."""
+        return not any(
+            has_effects(node) and not (is_call_of_child(node) and self._is_hidden_from(node))
+            for node in self._between()
         )
 
     def _between(self) -> Iterator[Node]:
@@ -122,17 +124,23 @@ class _Group:
     def is_sound_for(self, rule: Rule) -> bool:
         if self.writes_to_x():
             return rule.replacement in _REPLACING_IN_PLACE
-        return (
-            self.hides_its_steps()
-            and self.changes_only_its_own()
-            and self.inputs_stay_as_they_are()
+        return self.hides_its_steps() and self.changes_only_its_own() and self.can_wait()
+
+    def context(self) -> Context:
+        tensors = {name: self.names.get(name) for name in ("x", "other", "up")}
+        return Context(
+            writes_to_x=self.writes_to_x(),
+            private={name for name, node in tensors.items() if is_private(node, self.nodes)},
+            confined={name for name, node in tensors.items() if is_confined(node)},
+            hides_sum=is_confined(self.second_result),
+            feeds_a_product=bool(_products_after(self.last)),
         )
 
     def copy(self) -> fx.Graph:
         graph = fx.Graph()
         copies = {node: graph.placeholder(f"input_{i}") for i, node in enumerate(self.inputs)}
         for node, copy in copies.items():
-            copy.meta[IS_PRIVATE] = is_private(node, self.nodes)
+            copy.meta = {IS_PRIVATE: is_private(node, self.nodes), IS_CONFINED: is_confined(node)}
         for node in self.in_order:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = {ORIGIN: origin_of(node)}
@@ -144,17 +152,14 @@ class _Group:
 def _replace(group: _Group, rule: Rule, rules: Sequence[Rule]) -> None:
     variables = {name: value for name, value in group.names.items() if _nodes_in(value)}
     constants = {name: value for name, value in group.names.items() if name not in variables}
-    constants["inplace"] = group.writes_to_x()
-    constants["x_is_spare"] = is_private(group.x, group.nodes)
-    constants["other_is_spare"] = is_private(group.names.get("other"), group.nodes)
-    constants["feeds_a_product"] = bool(_products_after(group.last))
+    constants["context"] = context = group.context()
     others = [other for other in rules if other is not rule]
     fusion = Fusion(rule, constants, group.copy(), lambda graph: _apply(graph, others))
 
     graph = group.last.graph
     with graph.inserting_before(group.last):
         result = graph.call_function(fusion, tuple(group.inputs), variables)
-        result.meta[CHANGES_FIRST_INPUT] = constants["inplace"]
+        result.meta[FUSION_IN_PLACE] = context.writes_to_x
         if group.second_result is not None:
             result, second = (graph.call_function(operator.getitem, (result, i)) for i in (0, 1))
             group.second_result.replace_all_uses_with(second, lambda user: user not in group.nodes)
@@ -196,22 +201,23 @@ def fusions_in(graph: fx.Graph) -> list[Fusion]:
     return [node.target for node in graph.nodes if isinstance(node.target, Fusion)]
 
 
-def _spare_inputs(graph: fx.Graph, everywhere: bool) -> bool:
-    """Has products recompute the gated units and row norms before them, or else any block."""
+def _spare_inputs(graph: fx.Graph, recompute: bool) -> None:
+    """Has products repeat the gated units and row norms before them, or else any block."""
     consumers: set[Node] = set()
     for node in graph.nodes:
-        if everywhere and node.op == "call_function" and node.args:
-            consumers |= {node} if is_product(node) or name_of(node) in CONVOLUTIONS else set()
-        if isinstance(node.target, Fusion) and node.target.rule.replacement in _CHEAP_TO_REPEAT:
-            consumers |= _products_after(node)
+        fusion = node.target
+        if isinstance(fusion, Fusion) and (
+            recompute or fusion.rule.replacement in _CHEAP_TO_REPEAT
+        ):
+            consumers |= _products_after(node, with_convolutions=recompute)
     for node in consumers:
         node.target = sparing_input(node.target)
-    return bool(consumers)
 
 
 def fuse(graph: fx.Graph, *, recompute: bool = False, for_inductor: bool = False) -> bool:
     """Rewrites the graph in place, and says whether it is now worth running."""
     _remove_idle_dropout(graph)
     _apply(graph, RECOMPUTING_RULES if recompute else RULES)
-    spares = not for_inductor and _spare_inputs(graph, everywhere=recompute)
-    return spares or bool(fusions_in(graph))
+    if not for_inductor:
+        _spare_inputs(graph, recompute)
+    return bool(fusions_in(graph))

@@ -80,6 +80,8 @@ class Symbol:
 def _record_operators() -> None:
     def define(method: str, function: Callable[..., Any], reflected: bool = False) -> None:
         def record(self: Symbol, *others: Any) -> Symbol:
+            if reflected and type(others[0]) is list:  # Python comes here for `+=` too.
+                raise Untraceable("adds to a list what an operator returns")
             return self._tracer.record(
                 function, *((*others, self) if reflected else (self, *others))
             )

@@ -33,6 +33,7 @@ class Flow(NamedTuple):
 
     graph: fx.Graph | None
     checks: list[Check]  # All must pass for the flow to be the module's.
+    hints: Check  # Where this fails the flow is still right, but a new trace may fuse more.
     why_untraceable: str = ""
     called_as_they_are: Sequence[nn.Module] = ()
 
@@ -100,11 +101,11 @@ class Tracer:
                 raise Untraceable("writes a tensor into text")
         except Exception as error:  # If it is the model's own, its real call will raise it.
             why = str(error) if isinstance(error, Untraceable) else "does more than call operators"
-            return Flow(None, [self._hints.compile()], why)
+            return Flow(None, [], self._hints.compile(), why)
         checks = [guards.compile() for guards, _ in self._stretches]
         for later_check, (_, node) in zip(checks[1:], self._stretches[1:], strict=True):
             node.target = _named(partial(_check_again, later_check), "check_again")
-        return Flow(self.graph, [*checks, self._hints.compile()], "", self._called_as_they_are)
+        return Flow(self.graph, checks, self._hints.compile(), "", self._called_as_they_are)
 
     # ---- Recording
 
@@ -161,6 +162,8 @@ class Tracer:
             return self._sync_batch_norm(*args, **kwargs)
         if callee is isinstance:
             return self._is_instance(*args)
+        if callee in (getattr, hasattr) and type(args[0]) is Symbol:
+            raise Untraceable("branches on a value's type")
         if callee in _PURE_BUILTINS or getattr(math, getattr(callee, "__name__", ""), 0) is callee:
             return callee(*args, **kwargs)
         if not isinstance(callee, FunctionType):

@@ -35,5 +35,4 @@ def without_callback(module: nn.Module, state: dict[str, Any]) -> dict[str, Any]
 
 def follow_into_training(module: nn.Module, patch: Callable[[nn.Module], object]) -> None:
     if _is_yolo(module) and "callbacks" in vars(module):
-        vars(module).update(without_callback(module, vars(module)))
         module.add_callback(_EVENT, _PatchTrainer(patch))
