@@ -105,6 +105,7 @@ PATCHES: dict[str, Callable[[Any], Any]] = {
     "Unpatched": lambda model: model,
     "Patched": st.patch,
     "With `recompute=True`": partial(st.patch, recompute=True),
+    "The back end, with it": partial(torch.compile, backend="siluet", options={"recompute": True}),
 }
 MLP = "LLaMA MLP, 576 × 1536, 8,192 tokens"
 
@@ -124,6 +125,7 @@ def mebibytes(name: str, how: str) -> tuple[float, float]:
         make, step, shape = VISION[name]
         model = PATCHES[how](make()).to(memory_format=torch.channels_last)
         call = step(model, torch.rand(shape).to(memory_format=torch.channels_last))
+    torch.compile(torch.neg, backend="eager")(torch.ones(1))  # Dynamo's imports take memory too.
     before = process_mebibytes("VmRSS")
     saved = saved_mebibytes(call, model)
     return saved, process_mebibytes("VmHWM") - before

@@ -163,6 +163,8 @@ def _replace(group: _Group, rule: Rule, rules: Sequence[Rule]) -> None:
         if group.second_result is not None:
             result, second = (graph.call_function(operator.getitem, (result, i)) for i in (0, 1))
             group.second_result.replace_all_uses_with(second, lambda user: user not in group.nodes)
+            if not second.users:
+                graph.erase_node(second)
     group.last.replace_all_uses_with(result)
     for node in reversed(group.in_order):
         graph.erase_node(node)
