@@ -143,6 +143,7 @@ clean:
 # Lets torch.compile find the back end in a checkout, as it does in an installed package.
 $(ENTRY_POINTS): pyproject.toml
 	mkdir -p $(@D)
+	printf 'Metadata-Version: 2.1\nName: siluet_checkout\nVersion: 0\n' > $(@D)/METADATA
 	sed -n '/^\[project.entry-points/,/^$$/{s/project.entry-points.//;s/"//g;p;}' $< > $@
 
 $(BUILD)/build.ninja: | .venv/build.stamp .venv/test.stamp

@@ -50,18 +50,21 @@ def is_private(node: Any, readers: Set[Node]) -> bool:
 
 def is_only_read(node: Node, *, may_be_returned: bool = False) -> bool:
     """Whether the node and its views go only to known operators, and none of those changes them."""
-    for reader in readers_of(node):
-        if reader.op == "output":
-            is_harmless = may_be_returned
-        elif changed_by(reader) is node or not reader.users:
-            is_harmless = False  # An operator with no users is there for its effect, as a hook is.
-        else:
-            # Any other of PyTorch's operators may return a view.
-            is_harmless = allocates(reader) or (
-                name_of(reader) != "" and is_only_read(reader, may_be_returned=may_be_returned)
-            )
-        if not is_harmless:
-            return False
+    seen, waiting = {node}, [node]
+    while waiting:
+        view = waiting.pop()
+        for reader in readers_of(view):
+            if reader.op == "output":
+                if not may_be_returned:
+                    return False
+            # An operator with no users is there for its effect, as one that adds a hook is.
+            elif changed_by(reader) is view or not reader.users:
+                return False
+            elif not allocates(reader) and reader not in seen:
+                if not name_of(reader):
+                    return False
+                seen.add(reader)  # Any other of PyTorch's operators may return a view.
+                waiting.append(reader)
     return True
 
 

@@ -104,12 +104,11 @@ class Patch:
         """The function to run, and its arguments after the module."""
         if torch.compiler.is_compiling():
             keep_kernels()
-        else:
-            if self._has_large_input(args or kwargs.values()) and _may_fuse(module):
-                values = *args, *kwargs.values()
-                run, fetched = self._plan_for(module, args, kwargs, values)
-                if run:
-                    return run, (fetched, *(v for v in values if type(v) in PLAIN_TYPES)), {}
+        elif self._has_large_input(args or kwargs.values()) and _may_fuse(module):
+            values = *args, *kwargs.values()
+            run, fetched = self._plan_for(module, args, kwargs, values)
+            if run and fetched is not None:
+                return run, (fetched, *(v for v in values if type(v) in PLAIN_TYPES)), {}
         return self.replaced or type(module).forward, args, kwargs
 
     def _has_large_input(self, values: Iterable[Any]) -> bool:
@@ -125,9 +124,7 @@ class Patch:
         plans = self._plans.get(signature)
         if plans is None:
             if None in signature or len(self._plans) == _MOST_SIGNATURES:
-                self.why_untraceable = (
-                    "takes an argument that is neither a tensor nor a fixed number"
-                )
+                self.why_untraceable = "takes something other than tensors and fixed numbers"
                 return None, None
             plans = self._plans[signature] = []
         is_checkpointing = _private.is_checkpointing()
@@ -154,12 +151,8 @@ class Patch:
         def abstract(value: Any) -> Any:
             return Tensor if type(value) in PLAIN_TYPES else value
 
-        flow = trace(
-            module,
-            self.replaced,
-            [*map(abstract, args)],
-            {k: abstract(v) for k, v in kwargs.items()},
-        )
+        keywords = {name: abstract(value) for name, value in kwargs.items()}
+        flow = trace(module, self.replaced, [*map(abstract, args)], keywords)
         is_worth_running = flow.graph is not None and fuse(flow.graph, recompute=self.recompute)
         run = as_function(flow.graph) if is_worth_running else None
         return _Plan(flow.checks, flow.hints, run, flow.why_untraceable)

@@ -40,7 +40,7 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
 
 
 @cache
-def tests_variable_for_none(code: CodeType) -> bool:
+def has_test_for_none(code: CodeType) -> bool:
     """Python lets no object intercept `is`, so such tests are looked for in the code itself.
 
     Raises Untraceable for the other instructions that cannot be intercepted.

@@ -27,11 +27,7 @@ from siluet.torch._expressions import (
 )
 from siluet.torch._feed_forward import Projections, feed_forward_by_kernel
 from siluet.torch._gated import gate_by_kernel
-from siluet.torch._norm import (
-    default_rms_eps,
-    is_last_axis,
-    normalize_by_kernel,
-)
+from siluet.torch._norm import default_rms_eps, is_last_axis, normalize_by_kernel
 from siluet.torch._patterns import is_number
 from siluet.torch._random import drop_by_kernel
 from siluet.torch._runtime import has_fewer_elements, have_one_layout, holds_data, records

@@ -1,156 +1,29 @@
 """Applies the rules to a graph of operators, wherever that cannot change what it computes."""
 
 import operator
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from torch import fx
 from torch.fx import Node
 
 from siluet.torch import _replacements
-from siluet.torch._aliasing import (
-    IS_CONFINED,
-    IS_PRIVATE,
-    is_confined,
-    is_only_read,
-    is_private,
-    readers_of,
-)
 from siluet.torch._fusion import Fusion
+from siluet.torch._group import Group, nodes_in, products_after
 from siluet.torch._operators import (
-    CASTS,
-    CONVOLUTIONS,
     FUSION_IN_PLACE,
-    ORIGIN,
     arguments_of,
-    changed_by,
-    has_effects,
-    is_call_of_child,
-    is_product,
     name_of,
-    origin_of,
 )
 from siluet.torch._patterns import ANYTHING, Match, is_number
 from siluet.torch._recompute import sparing_input
-from siluet.torch._replacements import Context
-from siluet.torch._rules import RECOMPUTING_RULES, RULES, SECOND_RESULT, Rule, dropout
+from siluet.torch._rules import RECOMPUTING_RULES, RULES, Rule, dropout
 
 _ANY_DROPOUT = dropout(ANYTHING, training=ANYTHING)
-_REPLACING_IN_PLACE = (_replacements.lone_activation, _replacements.dropout)
 _CHEAP_TO_REPEAT = (_replacements.gated_unit, _replacements.row_norm)  # Beside a product.
 
 
-def _products_after(node: Node, with_convolutions: bool = False) -> set[Node]:
-    """Those whose first argument is the node's first result, or may be a view of it."""
-    found = set()
-    for user in node.users:
-        if not user.args or user.args[0] is not node:
-            continue
-        if is_product(user) or (with_convolutions and name_of(user) in CONVOLUTIONS):
-            found |= {user} if user.op == "call_function" else set()
-        elif name_of(user) in CASTS | {"contiguous", "getitem", "reshape", "view"}:
-            is_second_result = isinstance(node.target, Fusion) and user.args[1:] == (1,)
-            found |= set() if is_second_result else _products_after(user, with_convolutions)
-    # A write through `.data` leaves no sign, so only the graph can show that there is none.
-    return found if found and is_only_read(node, may_be_returned=True) else set()
-
-
-def _nodes_in(value: Any) -> list[Node]:
-    found: list[Node] = []
-    fx.map_arg(value, found.append)
-    return found
-
-
-class _Group:
-    """The operators of one match. A fusion would take the place of the last."""
-
-    def __init__(self, match: Match) -> None:
-        self.nodes, self.in_order = match.nodes, sorted(match.nodes)
-        self.last = self.in_order[-1]
-        self.second_result = match.values.get(SECOND_RESULT)
-        self.names = {name: v for name, v in match.values.items() if not name.startswith("_")}
-        self.x = self.names["x"]
-        read = (node for member in self.in_order for node in member.all_input_nodes)
-        self.inputs = list(dict.fromkeys([self.x, *(n for n in read if n not in self.nodes)]))
-
-    def writes_to_x(self) -> bool:
-        """Whether it is one operator that changes x where others can see that."""
-        is_lone = len(self.nodes) == 1
-        return is_lone and changed_by(self.last) is self.x and not is_private(self.x, self.nodes)
-
-    def hides_its_steps(self) -> bool:
-        """Whether nothing else needs a value that the fusion would not make, or make too late."""
-        if any(node in self.nodes for node in _nodes_in(self.names)):
-            return False
-        return all(
-            user in self.nodes or (node is self.second_result and user > self.last)
-            for node in self.in_order[:-1]
-            for user in node.users
-        )
-
-    def changes_only_its_own(self) -> bool:
-        """Whether whatever it changes in place is private to it, and is not read again."""
-        return all(
-            is_private(changed, self.nodes) and max(readers_of(changed)) is node
-            for node in self.in_order
-            if (changed := changed_by(node)) is not None
-        )
-
-    def can_wait(self) -> bool:
-        """Whether the earlier operators may run as late as the last, where the fusion will."""
-        return not any(
-            has_effects(node) and not (is_call_of_child(node) and self._is_hidden_from(node))
-            for node in self._between()
-        )
-
-    def _between(self) -> Iterator[Node]:
-        node = self.in_order[0]
-        while node is not self.last:
-            node = node.next
-            if node not in self.nodes:
-                yield node
-
-    def _is_hidden_from(self, child: Node) -> bool:
-        """Whether that child has no way to what the operators before it read."""
-        earlier = (member for member in self.in_order if member < child)
-        return all(
-            is_private(node, self.nodes)
-            or (is_call_of_child(node) and readers_of(node) <= self.nodes)
-            for member in earlier
-            for node in member.all_input_nodes
-            if node not in self.nodes
-        )
-
-    def is_sound_for(self, rule: Rule) -> bool:
-        if self.writes_to_x():
-            return rule.replacement in _REPLACING_IN_PLACE
-        return self.hides_its_steps() and self.changes_only_its_own() and self.can_wait()
-
-    def context(self) -> Context:
-        tensors = {name: self.names.get(name) for name in ("x", "other", "up")}
-        return Context(
-            writes_to_x=self.writes_to_x(),
-            private={name for name, node in tensors.items() if is_private(node, self.nodes)},
-            confined={name for name, node in tensors.items() if is_confined(node)},
-            hides_sum=is_confined(self.second_result),
-            feeds_a_product=bool(_products_after(self.last)),
-        )
-
-    def copy(self) -> fx.Graph:
-        graph = fx.Graph()
-        copies = {node: graph.placeholder(f"input_{i}") for i, node in enumerate(self.inputs)}
-        for node, copy in copies.items():
-            copy.meta = {IS_PRIVATE: is_private(node, self.nodes), IS_CONFINED: is_confined(node)}
-        for node in self.in_order:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-            copies[node].meta = {ORIGIN: origin_of(node)}
-        result = copies[self.last]
-        graph.output(result if self.second_result is None else (result, copies[self.second_result]))
-        return graph
-
-
-def _replace(group: _Group, rule: Rule, rules: Sequence[Rule]) -> None:
-    variables = {name: value for name, value in group.names.items() if _nodes_in(value)}
+def _replace(group: Group, rule: Rule, rules: Sequence[Rule]) -> None:
+    variables = {name: value for name, value in group.names.items() if nodes_in(value)}
     constants = {name: value for name, value in group.names.items() if name not in variables}
     constants["context"] = context = group.context()
     others = [other for other in rules if other is not rule]
@@ -170,10 +43,10 @@ def _replace(group: _Group, rule: Rule, rules: Sequence[Rule]) -> None:
         graph.erase_node(node)
 
 
-def _first_sound_match(node: Node, rules: Sequence[Rule]) -> tuple[_Group, Rule] | None:
+def _first_sound_match(node: Node, rules: Sequence[Rule]) -> tuple[Group, Rule] | None:
     for rule in rules:
         for match in rule.pattern.matches(node, Match()):
-            if (group := _Group(match)).is_sound_for(rule):
+            if (group := Group(match)).is_sound_for(rule):
                 return group, rule
     return None
 
@@ -193,8 +66,8 @@ def _remove_idle_dropout(graph: fx.Graph) -> None:
     """Dropout that drops nothing returns its input, and would only break up patterns."""
     for node in list(graph.nodes):
         if next(_ANY_DROPOUT.matches(node, Match()), None):
-            x, p, training = map(arguments_of(node).get, ("input", "p", "training"))
-            if is_number(p) and 0 <= p <= 1 and (p == 0 or training is False):  # type: ignore[operator]
+            x, p, training = (arguments_of(node)[name] for name in ("input", "p", "training"))
+            if is_number(p) and 0 <= p <= 1 and (p == 0 or training is False):
                 node.replace_all_uses_with(x)
                 graph.erase_node(node)
 
@@ -207,11 +80,10 @@ def _spare_inputs(graph: fx.Graph, recompute: bool) -> None:
     """Has products repeat the gated units and row norms before them, or else any block."""
     consumers: set[Node] = set()
     for node in graph.nodes:
-        fusion = node.target
-        if isinstance(fusion, Fusion) and (
-            recompute or fusion.rule.replacement in _CHEAP_TO_REPEAT
-        ):
-            consumers |= _products_after(node, with_convolutions=recompute)
+        if not isinstance(node.target, Fusion):
+            continue
+        if recompute or node.target.rule.replacement in _CHEAP_TO_REPEAT:
+            consumers |= products_after(node, with_convolutions=recompute)
     for node in consumers:
         node.target = sparing_input(node.target)
 

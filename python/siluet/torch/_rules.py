@@ -54,21 +54,18 @@ def _smooth_spellings(z: Pattern) -> dict[str, Pattern]:
     def times_half(factor: Pattern) -> Pattern:
         return (0.5 * z) * factor | z * (0.5 * factor) | 0.5 * (z * factor)
 
-    cube = op.pow(z, exponent=3) | z * z * z
+    parameter = named("parameter")
+    cubic = math.sqrt(2 / math.pi) * (z + 0.044715 * (op.pow(z, exponent=3) | z * z * z))
     softplus = op.softplus(z, beta=1, threshold=20)
     spellings = _by_name(z, "silu", "selu", "mish", "sigmoid", "tanh")
     spellings |= {name: op.gelu(z, approximate=form) for form, name in GELU_FORMS.items()}
-    spellings |= {"elu": op.elu(z, alpha=named("parameter")), "softplus": softplus}
+    spellings |= {"elu": op.elu(z, alpha=parameter), "softplus": softplus}
     spellings["silu"] |= z * op.sigmoid(z)
     spellings["mish"] |= z * op.tanh(softplus)
     spellings["gelu"] |= times_half(1 + op.erf(z / math.sqrt(2) | z * math.sqrt(0.5)))
-    spellings["gelu_tanh"] |= times_half(
-        1 + op.tanh(math.sqrt(2 / math.pi) * (z + 0.044715 * cube))
-    )
+    spellings["gelu_tanh"] |= times_half(1 + op.tanh(cubic))
     spellings["gelu_sigmoid"] |= z * op.sigmoid(1.702 * z)
-    spellings["swish"] = op.swish(z, beta=named("parameter")) | z * op.sigmoid(
-        named("parameter") * z
-    )
+    spellings["swish"] = op.swish(z, beta=parameter) | z * op.sigmoid(parameter * z)
     return spellings
 
 

@@ -16,7 +16,7 @@ from torch import Tensor, fx, nn
 from siluet.torch import _private
 from siluet.torch._guards import Check, Guards, Path, is_constant
 from siluet.torch._operators import CALLS_CHILD, ORIGIN, ShapeCheck, is_operator, sync_batch_norm
-from siluet.torch._reading import Reader, tests_variable_for_none
+from siluet.torch._reading import Reader, has_test_for_none
 from siluet.torch._stand_ins import Known, Symbol, Untraceable, path_of
 
 # The key under which a patched module keeps its Patch.
@@ -168,7 +168,7 @@ class Tracer:
             return callee(*args, **kwargs)
         if not isinstance(callee, FunctionType):
             raise Untraceable(f"calls `{getattr(callee, '__name__', type(callee).__name__)}`")
-        tests_for_none = tests_variable_for_none(callee.__code__)
+        tests_for_none = has_test_for_none(callee.__code__)
         result = self.reader.sealed(path)(*args, **kwargs)
         if tests_for_none and self.has_run_unknown_code:
             raise Untraceable("tests for None after a part that has hooks or cannot be traced")
