@@ -40,6 +40,7 @@ endif()
 # Compiled once, for the shared library, the Python module and the tests.
 add_library(siluet_objects OBJECT
   src/api/catalog.cc
+  src/api/conv.cc
   src/api/dispatch.cc
   src/api/elementwise.cc
   src/api/gated.cc
@@ -48,6 +49,7 @@ add_library(siluet_objects OBJECT
   src/api/random.cc
   src/api/target.cc
   src/cpu/backend.cc
+  src/cpu/conv_kernels.cc
   src/cpu/dense_kernels.cc
   src/cpu/drivers.cc
   src/cpu/elementwise_kernels.cc

@@ -9,6 +9,7 @@ add_executable(siluet_tests
   cpp/accuracy_test.cc
   cpp/allocations.cc
   cpp/api_test.cc
+  cpp/conv_test.cc
   cpp/dense_test.cc
   cpp/environment_test.cc
   cpp/fused_test.cc
@@ -51,6 +52,14 @@ target_link_options(siluet_race_tests PRIVATE -fsanitize=thread)
 target_link_libraries(siluet_race_tests PRIVATE siluet_highway GTest::gtest_main)
 # Older sanitizers cannot cope with all of Linux's address randomization.
 add_test(NAME Races COMMAND setarch --addr-no-randomize $<TARGET_FILE:siluet_race_tests>)
+
+# The convolution block is tested through the API, and so on one instruction set at a time.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  foreach(target avx2 portable)
+    add_test(NAME ConvBlock.${target} COMMAND siluet_tests --gtest_filter=*Conv*)
+    set_tests_properties(ConvBlock.${target} PROPERTIES ENVIRONMENT SILUET_TARGET=${target})
+  endforeach()
+endif()
 
 find_program(SILUET_QEMU qemu-x86_64)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

@@ -136,6 +136,7 @@ struct Norm {
 
   void backward(std::span<const T> grad, std::span<const T> x, std::span<T> grad_x,
                 std::span<Parameter> grad_weight, std::span<Parameter> grad_bias) const {
+    using detail::optional;
     const siluet_joined_norm joined = describe();
     detail::check(siluet_joined_norm_backward(
         &joined, data("grad", grad), data("x", x), data("grad_x", grad_x),
@@ -156,20 +157,13 @@ struct Norm {
     const std::size_t fan_in = kernel.size() / std::max<std::size_t>(channels, 1);
     detail::check_size("kernel", kernel.size(), channels * fan_in);
     detail::check(siluet_batch_norm_fold(&norm, fan_in, kernel.data(),
-                                         optional("kernel_bias", kernel_bias, channels), executor));
+                                         detail::optional("kernel_bias", kernel_bias, channels), executor));
   }
 
  private:
   template <class Element>
   Element* data(const char* name, std::span<Element> array) const {
     detail::check_size(name, array.size(), batch * channels * spatial);
-    return array.data();
-  }
-
-  template <class Element>
-  static Element* optional(const char* name, std::span<Element> array, std::size_t size) {
-    if (array.empty()) return nullptr;
-    detail::check_size(name, array.size(), size);
     return array.data();
   }
 
@@ -180,6 +174,7 @@ struct Norm {
   }
 
   siluet_joined_norm describe() const {
+    using detail::optional;
     const std::size_t statistics = groups == 0 ? channels : batch * groups;
     const siluet_norm norm{activation.kind,
                            activation.parameter,

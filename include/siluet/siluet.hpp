@@ -63,6 +63,14 @@ inline void check_size(const char* name, std::size_t size, std::size_t expected)
                               " elements, but needs " + std::to_string(expected));
 }
 
+// Null for an empty span, which is an absent array.
+template <class Element>
+Element* optional(const char* name, std::span<Element> array, std::size_t size) {
+  if (array.empty()) return nullptr;
+  check_size(name, array.size(), size);
+  return array.data();
+}
+
 }  // namespace detail
 
 // An activation chosen at run time.

@@ -7,7 +7,7 @@ if(SILUET_DEVELOPER)
   set(keep_symbols NOSTRIP)
 endif()
 nanobind_add_module(_core NOMINSIZE ${keep_symbols} NB_SUPPRESS_WARNINGS
-  kernels.cc module.cc network.cc strided.cc tensors.cc ufuncs.cc)
+  conv.cc kernels.cc module.cc network.cc strided.cc tensors.cc ufuncs.cc)
 target_link_libraries(_core PRIVATE siluet_objects siluet_cuda Python::NumPy)
 
 if(SKBUILD)

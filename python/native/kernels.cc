@@ -2,9 +2,6 @@
 
 #include <nanobind/stl/tuple.h>
 
-#define NPY_NO_DEPRECATED_API NPY_2_0_API_VERSION
-#include <numpy/ndarraytypes.h>
-
 #if __has_include(<sys/mman.h>)
 #include <sys/mman.h>
 #endif
@@ -13,47 +10,12 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "conv.h"
+#include "data.h"
 #include "siluet/fused.h"
 #include "siluet/siluet.hpp"
 
 namespace nb = nanobind;
-
-namespace siluet::python {
-namespace {
-
-// The data of a NumPy array or a PyTorch tensor, an address itself, or null for None.
-struct Data {
-  void* pointer;
-};
-
-nb::handle ndarray_type;
-nb::handle data_ptr_name;
-
-}  // namespace
-}  // namespace siluet::python
-
-template <>
-struct nb::detail::type_caster<siluet::python::Data> {
-  NB_TYPE_CASTER(siluet::python::Data, const_name("object"))
-
-  bool from_python(handle source, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
-    using namespace siluet::python;
-    if (source.is_none()) {
-      value.pointer = nullptr;
-    } else if (PyObject_TypeCheck(source.ptr(),
-                                  reinterpret_cast<PyTypeObject*>(ndarray_type.ptr()))) {
-      value.pointer = PyArray_DATA(reinterpret_cast<PyArrayObject*>(source.ptr()));
-    } else {
-      const object address =
-          PyLong_CheckExact(source.ptr())
-              ? borrow(source)
-              : steal(PyObject_CallMethodNoArgs(source.ptr(), data_ptr_name.ptr()));
-      value.pointer = address.is_valid() ? PyLong_AsVoidPtr(address.ptr()) : nullptr;
-      if (PyErr_Occurred() != nullptr) return PyErr_Clear(), false;
-    }
-    return true;
-  }
-};
 
 namespace siluet::python {
 namespace {
@@ -286,6 +248,7 @@ void AddKernels(nb::module_& module) {
   AddGated(module);
   AddRandom(module);
   AddNorm(module);
+  AddConvKernels(module);
 }
 
 }  // namespace siluet::python

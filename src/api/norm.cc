@@ -147,9 +147,7 @@ class NormCall {
         per_channel_(CheckedCount({norm_.batch, norm_.spatial})),
         backend_(BackendFor(executor, norm_.dtype)) {
     CheckActivation(norm_.activation, norm_.parameter);
-    if (!std::isfinite(norm_.eps) || norm_.eps < 0) {
-      Refuse("eps is ", norm_.eps, ", but must be finite and not negative");
-    }
+    CheckEps(norm_.eps);
     if (!norm_.IsBatch() && norm_.channels % norm_.groups != 0) {
       Refuse(norm_.channels, " channels do not divide into ", norm_.groups, " groups");
     }

@@ -39,6 +39,7 @@ HWY_BEFORE_NAMESPACE();
 namespace siluet::SILUET_TARGET {
 
 const cpu::DenseKernels& GetDenseKernels();
+const cpu::ConvKernels& GetConvKernels();
 
 namespace {
 
@@ -200,7 +201,7 @@ std::span<const Target> Targets() {
   [[maybe_unused]] static const int64_t supported = hwy::SupportedTargets();
 #define SILUET_ENTRIES(CHOOSE)                                                  \
   CHOOSE(FindKernel), CHOOSE(FindGatedKernel), CHOOSE(FindValueAndSlopeKernel), \
-      CHOOSE(GetBackend), CHOOSE(GetDenseKernels)
+      CHOOSE(GetBackend), CHOOSE(GetDenseKernels), CHOOSE(GetConvKernels)
   static const std::array targets{
 #if HWY_TARGETS & HWY_AVX3
       Target{"avx512", (supported & HWY_AVX3) != 0, SILUET_ENTRIES(HWY_CHOOSE_AVX3)},

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "cpu/lookahead.h"
 #include "runtime/parallel.h"
 #include "siluet/fused.h"
 
@@ -17,6 +18,8 @@ struct Range {
   size_t end;
 
   size_t Size() const { return end - begin; }
+  Range Shifted(size_t by) const { return {begin + by, end + by}; }
+  bool operator==(const Range&) const = default;
 };
 
 template <class T>
@@ -25,6 +28,7 @@ struct Rows {
   size_t stride;
 
   T* At(size_t row, size_t column = 0) const { return data + row * stride + column; }
+  Rows From(size_t row, size_t column = 0) const { return {At(row, column), stride}; }
   Rows<const T> Const() const { return {data, stride}; }
 };
 
@@ -54,6 +58,7 @@ struct Product {
   // put the result, and what the next product will read.
   Rows<const float> destination{};
   std::span<const float> upcoming{};
+  Lookahead* lookahead = nullptr;  // is advanced by one for each multiplication
 };
 
 inline constexpr size_t kLine = 16;      // the floats in a cache line

@@ -165,30 +165,36 @@ template <class T, Axis kAxis>
 struct Passes {
   using V = Lanes<T>;
 
-  // In double throughout, so that it matters little how far the centre is from the mean.
   template <bool kPrefetches = false>
   static void AddMoments(const Tile& tile, const T* x, const T* centres, SumArrays sums) {
     ForEachLine<T, kAxis>(tile, [=](const auto& line) SILUET_LAMBDA {
-      const auto centre = AsDoubles(line.Coefficient(centres));
-      constexpr size_t kParts = std::tuple_size_v<decltype(centre)>;
-      std::array<RunningSum<Lanes<double>>, kParts> plain{};
-      std::array<RunningSum<Lanes<double>>, kParts> weighted{};
-      line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
-        if constexpr (kPrefetches) spot.Prefetch(x);
-        for (size_t part = 0; part < kParts; ++part) {
-          const auto centred = Sub(spot.LoadPart(x, part, centre[part]), centre[part]);
-          plain[part].TakeProduct(centred, Splat<Lanes<double>>(1));  // the adders are busier
-          weighted[part].TakeProduct(centred, centred);
-        }
-      });
-      const auto totals = [](const auto& parts) SILUET_LAMBDA {
-        std::array<Lanes<double>, kParts> total;
-        for (size_t part = 0; part < kParts; ++part) total[part] = parts[part].Total();
-        return total;
-      };
-      line.AddTo(sums.plain, totals(plain));
-      line.AddTo(sums.weighted, totals(weighted));
+      AddMomentsOf<kPrefetches>(line, x, centres, sums);
     });
+  }
+
+  // In double throughout, so that it matters little how far the centre is from the mean.
+  template <bool kPrefetches = false>
+  static SILUET_INLINE void AddMomentsOf(const Line<T, kAxis>& line, const T* x, const T* centres,
+                                         SumArrays sums) {
+    const auto centre = AsDoubles(line.Coefficient(centres));
+    constexpr size_t kParts = std::tuple_size_v<decltype(centre)>;
+    std::array<RunningSum<Lanes<double>>, kParts> plain{};
+    std::array<RunningSum<Lanes<double>>, kParts> weighted{};
+    line.ForEach([&](Spot<T> spot) SILUET_LAMBDA {
+      if constexpr (kPrefetches) spot.Prefetch(x);
+      for (size_t part = 0; part < kParts; ++part) {
+        const auto centred = Sub(spot.LoadPart(x, part, centre[part]), centre[part]);
+        plain[part].TakeProduct(centred, Splat<Lanes<double>>(1));  // the adders are busier
+        weighted[part].TakeProduct(centred, centred);
+      }
+    });
+    const auto totals = [](const auto& parts) SILUET_LAMBDA {
+      std::array<Lanes<double>, kParts> total;
+      for (size_t part = 0; part < kParts; ++part) total[part] = parts[part].Total();
+      return total;
+    };
+    line.AddTo(sums.plain, totals(plain));
+    line.AddTo(sums.weighted, totals(weighted));
   }
 
   static void AddGradientSums(const Tile& tile, const T* dz, const T* x, const T* means,

@@ -4,11 +4,13 @@
 #include <cstddef>
 #include <span>
 
-#include "cpu/dense.h"
 #include "runtime/backend.h"
 #include "siluet/siluet.h"
 
 namespace siluet::cpu {
+
+class ConvKernels;
+class DenseKernels;
 
 // Computes elements [begin, end) on the calling thread, in the default floating-point modes.
 using Kernel = void (*)(const Operands& operands, size_t begin, size_t end);
@@ -21,6 +23,7 @@ struct Target {
   Kernel (*value_and_slope_kernel)(siluet_activation) = nullptr;  // in float32
   const CpuBackend& (*backend)() = nullptr;
   const DenseKernels& (*dense)() = nullptr;
+  const ConvKernels& (*conv)() = nullptr;
 };
 
 // Every target of this build, the fastest first. The last is always supported.

@@ -30,6 +30,11 @@ void CheckProbability(double p) {
   if (std::isnan(p) || p < 0 || p > 1) Refuse("p is ", p, ", but must be from 0 to 1");
 }
 
+void CheckEps(double eps) {
+  if (!std::isfinite(eps) || eps < 0)
+    Refuse("eps is ", eps, ", but must be finite and not negative");
+}
+
 size_t CheckedElementSize(siluet_dtype dtype) {
   if (dtype >= SILUET_DTYPE_COUNT) Refuse("unknown dtype number ", static_cast<unsigned>(dtype));
   return ElementSize(dtype);

@@ -19,6 +19,8 @@ void CheckActivation(siluet_activation activation, double parameter);
 
 void CheckProbability(double p);
 
+void CheckEps(double eps);
+
 size_t CheckedElementSize(siluet_dtype dtype);
 
 // The product of a shape's sizes, if an array of doubles that large could exist.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "cpp/support.h"
+#include "cpu/dense.h"
 #include "cpu/targets.h"
 #include "runtime/pool.h"
 

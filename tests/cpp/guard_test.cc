@@ -9,6 +9,7 @@
 
 #include "accuracy/measure.h"
 #include "cpp/support.h"
+#include "siluet/conv.h"
 #include "siluet/dense.h"
 #include "siluet/fused.h"
 
@@ -156,6 +157,76 @@ TYPED_TEST(GuardPages, AroundTheJoinsOfRmsNorm) {
       joined.norm.spatial = joined.norm.groups = 1;
       RunNorm<TypeParam>(memory, joined);
     });
+  }
+}
+
+// Forward and backward, with an input in two parts and every array that a stage can have.
+template <class T>
+void RunConv(Memory& memory, siluet_conv conv, size_t channels) {
+  const size_t pixels = conv.batch * conv.height * conv.width;
+  const bool is_depthwise = conv.kind == SILUET_CONV_DEPTHWISE;
+  const size_t outputs = conv.kind == SILUET_CONV_POINTWISE ? conv.out_channels : channels + 2;
+  const auto length = [&](size_t of) { return is_depthwise ? (of - 1) / conv.stride + 1 : of; };
+  const size_t out_size = conv.batch * length(conv.height) * length(conv.width) * outputs;
+  const auto floats = [&](size_t count) { return memory.Random<float>(count); };
+  const auto images = [&](size_t count) { return memory.Random<T>(pixels * count); };
+  const std::array x{siluet_conv_part{images(2), 2, 0},
+                     siluet_conv_part{images(channels), channels, 0}};
+  const std::array<void*, 2> of_x{images(2), images(channels)};
+  channels += 2;
+
+  float* variance = floats(channels);
+  std::fill_n(variance, channels, 2);
+  const siluet_conv_stage before{SILUET_SILU,      0,
+                                 1e-5,             floats(channels),
+                                 variance,         floats(channels),
+                                 floats(channels), floats(conv.batch * channels),
+                                 images(channels), 0,
+                                 conv.stride == 1};
+  conv.dtype = kDtype<T>;
+  conv.before = &before;
+  const size_t kernel_size = channels * (is_depthwise ? conv.size * conv.size : outputs);
+  const bool convolves = conv.kind != SILUET_CONV_NONE;
+  const auto of_convolution = [&](size_t count) { return convolves ? floats(count) : nullptr; };
+  conv.kernel = of_convolution(kernel_size);
+  conv.bias = of_convolution(outputs);
+  const siluet_conv_results results{memory.Random<T>(out_size), floats(outputs), floats(outputs),
+                                    floats(conv.batch * outputs)};
+  const siluet_conv_result_gradients given{memory.Random<T>(out_size), 0, floats(outputs),
+                                           floats(outputs), floats(conv.batch * outputs)};
+  const siluet_conv_gradients wanted{of_x.data(),
+                                     conv.stride == 2,
+                                     of_convolution(kernel_size),
+                                     of_convolution(outputs),
+                                     floats(channels),
+                                     floats(channels),
+                                     floats(channels),
+                                     floats(channels),
+                                     floats(conv.batch * channels),
+                                     images(channels)};
+  EXPECT_EQ(siluet_conv_forward(&conv, x.data(), 2, &results, nullptr), SILUET_OK);
+  EXPECT_EQ(siluet_conv_backward(&conv, x.data(), 2, &results, &given, &wanted, nullptr),
+            SILUET_OK);
+}
+
+TYPED_TEST(GuardPages, AroundTheConvolutionBlock) {
+  if (sizeof(TypeParam) > sizeof(float)) return;
+  for (const auto kind : {SILUET_CONV_NONE, SILUET_CONV_DEPTHWISE, SILUET_CONV_POINTWISE}) {
+    for (const size_t stride : {1, 2}) {
+      ExpectToStayInside([&](Memory& memory, size_t count) {
+        siluet_conv conv{};
+        conv.kind = kind;
+        conv.batch = 2;
+        conv.height = count % 4 + 1;
+        conv.width = count % 9 + 1;
+        conv.out_channels = count % 70 + 1;
+        conv.size = count % 6 + 2;
+        conv.stride = stride;
+        conv.pad_top = conv.pad_right = conv.size / 2;
+        conv.pad_bottom = conv.pad_left = (conv.size - 1) / 2;
+        RunConv<TypeParam>(memory, conv, count % 200);
+      });
+    }
   }
 }
 

@@ -30,7 +30,6 @@ def test_selu_holds_through_64_layers(dropout):
         ({"normalization": "layer"}, {"normalization"}),
         ({"init_gain": 1e5}, {"variance", "exploding gradient"}),
     ],
-    ids=str,
 )
 def test_exposes_what_breaks_the_signal(options, problems):
     diagnosis = SNNRegressor((128,) * 32, random_state=0, **options).diagnose()

@@ -8,6 +8,7 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from siluet.torch import _private
+from siluet.torch._layout import prefer_channels_last
 from siluet.torch._rewrite import fuse
 
 __all__ = ["backend"]
@@ -20,9 +21,23 @@ def _graphs_in(module: fx.GraphModule) -> list[fx.GraphModule]:
     return [part for part in module.modules() if isinstance(part, fx.GraphModule)]
 
 
-def _fuse_everywhere(module: fx.GraphModule, **options: bool) -> None:
+def _detach_new_tensors(graph: fx.Graph) -> None:
+    """`x.new_empty` needs only x's type and device, but as its user would keep x out of a fusion."""
+    for node in graph.find_nodes(op="call_method", target="new_empty"):
+        if type(example := node.meta.get("example_value")) in _private.TRACED_TYPES:
+            options = {**node.kwargs, "dtype": example.dtype, "device": example.device}
+            with graph.inserting_before(node):
+                empty = graph.call_function(torch.empty, node.args[1:], options)
+            node.replace_all_uses_with(empty, propagate_meta=True)
+            graph.erase_node(node)
+
+
+def _fuse_everywhere(module: fx.GraphModule, for_inductor: bool, recompute: bool = False) -> None:
     for part in _graphs_in(module):
-        fuse(part.graph, **options)
+        if not for_inductor:
+            _detach_new_tensors(part.graph)
+            prefer_channels_last(part.graph)
+        fuse(part.graph, recompute=recompute, for_inductor=for_inductor)
         part.recompile()
 
 

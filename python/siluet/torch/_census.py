@@ -1,5 +1,6 @@
 """Counts the elements of the smooth activations and norms that a run computes, and by whom."""
 
+import math
 import traceback
 import weakref
 from collections import Counter
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from siluet.torch import _private
+from siluet.torch._conv_ops import Call, Gives, Stage
 from siluet.torch._expressions import Join, Kind
 from siluet.torch._fusion import Fusion
 from siluet.torch._replacements import KEEPING_ONLY_OUTPUT, PIECEWISE_LINEAR
@@ -78,6 +80,17 @@ class Census(_private.DispatchMode):
 
     def total(self) -> int:
         return self.fused.total() + self.left.total()
+
+    def count_block(self, call: Call, after: Stage) -> None:
+        """The convolution block's kernels are no operators, and so announce themselves."""
+        if call.gives is Gives.POOLED:  # Its stage will be applied again, and counts then.
+            return
+        results = math.prod(call.window.shape_of_result(call.parts[0], call.kernel))
+        for stage, elements in (call.before, call.parts[0].numel()), (after, results):
+            name, normalizes = stage.activation.name, stage.mean is not None
+            if times := normalizes + (name not in PIECEWISE_LINEAR):
+                words = ["convolution", *["BatchNorm"] * normalizes, *[name] * (name != "identity")]
+                self.fused[self._place()[0], " + ".join(words)] += times * elements
 
     def __torch_dispatch__(
         self, function: Any, _types: Any, args: Any = (), kwargs: Any = None

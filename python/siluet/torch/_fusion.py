@@ -7,8 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from siluet.torch._conv import Deferred
 from siluet.torch._operators import CASTS, arguments_of, changed_by, name_of, origin_of
 from siluet.torch._private import TRACED_TYPES, is_transforming
+from siluet.torch._recompute import sparing_input
 from siluet.torch._rules import Rule
 from siluet.torch._runtime import PLAIN_TYPES, has_fewer_elements, lowering
 
@@ -60,6 +62,7 @@ class Fusion:
         self.rule, self.operators = rule, operators
         self.__name__ = rule.replacement.__name__  # A graph names its nodes by this.
         self.has_activation = "activation" in constants
+        self.spares_input = False  # Whether a deferred x that must be finished is not kept.
         self._replacement = partial(rule.replacement, **constants)
         self._fuse_otherwise = fuse_otherwise
         self._result_types: dict[tuple[Any, ...], torch.dtype | None] = {}
@@ -89,6 +92,12 @@ class Fusion:
 
     def __call__(self, *inputs: Any, **names: Any) -> Any:
         x, result_type = inputs[0], partial(self._result_type, inputs)
+        if type(x) is Deferred:
+            if (result := self._replacement(**names)) is not None:
+                return result
+            otherwise = self._fused_otherwise
+            otherwise = sparing_input(otherwise) if self.spares_input else otherwise
+            return otherwise(x.finish(), *inputs[1:])
         if not isinstance(x, Tensor) or has_fewer_elements(x, self.rule.fewest_elements):
             return self._unfused(*inputs)
         if type(x) in PLAIN_TYPES and not x.is_nested:

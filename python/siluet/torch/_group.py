@@ -23,6 +23,7 @@ from siluet.torch._operators import (
     changed_by,
     has_effects,
     is_call_of_child,
+    is_counter,
     is_product,
     name_of,
     origin_of,
@@ -34,13 +35,36 @@ from siluet.torch._rules import SECOND_RESULT, Rule
 _REPLACING_IN_PLACE = (_replacements.lone_activation, _replacements.dropout)
 
 
+def _is_convolution(node: Node) -> bool:
+    return name_of(node) in CONVOLUTIONS or _takes_deferred(node)
+
+
+def _takes_deferred(node: Node) -> bool:
+    return isinstance(node.target, Fusion) and node.target.rule.takes_deferred
+
+
+def _between(first: Node, last: Node) -> Iterator[Node]:
+    while first is not last and (first := first.next) is not last:
+        yield first
+
+
+def _changes_nothing_older(node: Node, than: Node) -> bool:
+    """Whether it only counts a batch, or fills a tensor that is made after that other node."""
+    target = changed_by(node)
+    if is_counter(target):
+        return name_of(node) == "add"
+    while isinstance(target, Node) and changed_by(target) is not None:
+        target = changed_by(target)
+    return name_of(target) in ("empty", "new_empty", "rand") and target > than
+
+
 def products_after(node: Node, with_convolutions: bool = False) -> set[Node]:
     """Those whose first argument is the node's first result, or may be a view of it."""
     found = set()
     for user in node.users:
         if not user.args or user.args[0] is not node:
             continue
-        if is_product(user) or (with_convolutions and name_of(user) in CONVOLUTIONS):
+        if is_product(user) or (with_convolutions and _is_convolution(user)):
             found |= {user} if user.op == "call_function" else set()
         elif name_of(user) in CASTS | {"contiguous", "getitem", "reshape", "view"}:
             is_second_result = isinstance(node.target, Fusion) and user.args[1:] == (1,)
@@ -92,17 +116,25 @@ class Group:
 
     def can_wait(self) -> bool:
         """Whether the earlier operators may run as late as the last, where the fusion will."""
-        return not any(
-            has_effects(node) and not (is_call_of_child(node) and self._is_hidden_from(node))
-            for node in self._between()
-        )
+        others = (node for node in _between(self.in_order[0], self.last) if node not in self.nodes)
+        return all(self._can_precede(node) for node in others if has_effects(node))
 
-    def _between(self) -> Iterator[Node]:
-        node = self.in_order[0]
-        while node is not self.last:
-            node = node.next
-            if node not in self.nodes:
-                yield node
+    def _can_precede(self, node: Node) -> bool:
+        """Whether that node, which has effects, may run before the operators that it follows."""
+        if is_call_of_child(node):
+            return self._is_hidden_from(node)
+        previous = max(member for member in self.in_order if member < node)
+        is_counted_input = is_counter(changed_by(node)) and changed_by(node) in self.inputs
+        return _changes_nothing_older(node, previous) and not is_counted_input
+
+    def may_defer(self) -> bool:
+        """Whether the result's one user could finish it, with nothing changed meanwhile."""
+        user, *others = self.last.users or [None]
+        if others or user is None or not _takes_deferred(user):
+            return False
+        names = {name for name, value in user.kwargs.items() if self.last in nodes_in(value)}
+        later = filter(has_effects, _between(self.last, user))
+        return names == {"x"} and all(_changes_nothing_older(node, self.last) for node in later)
 
     def _is_hidden_from(self, child: Node) -> bool:
         """Whether that child has no way to what the operators before it read."""
@@ -116,18 +148,24 @@ class Group:
         )
 
     def is_sound_for(self, rule: Rule) -> bool:
+        if rule.must_defer and not self.may_defer():
+            return False
         if self.writes_to_x():
             return rule.replacement in _REPLACING_IN_PLACE
         return self.hides_its_steps() and self.changes_only_its_own() and self.can_wait()
 
     def context(self) -> Context:
         tensors = {name: self.names.get(name) for name in ("x", "other", "up")}
+        confined = {name for name, node in tensors.items() if is_confined(node)}
+        if all(map(is_confined, self.names.get("parts", [None]))):
+            confined.add("parts")
         return Context(
             writes_to_x=self.writes_to_x(),
             private={name for name, node in tensors.items() if is_private(node, self.nodes)},
-            confined={name for name, node in tensors.items() if is_confined(node)},
+            confined=confined,
             hides_sum=is_confined(self.second_result),
             feeds_a_product=bool(products_after(self.last)),
+            may_defer=self.may_defer(),
         )
 
     def copy(self) -> fx.Graph:

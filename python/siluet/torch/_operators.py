@@ -7,6 +7,7 @@ from functools import cache, partial
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.fx import Node
 
@@ -17,7 +18,8 @@ _BUILTIN_MODULES = {
     "torch._C._linalg",
     "torch._C._fft",
 }
-_PYTHON_MODULES = {"torch.nn.functional", "torch.functional", "siluet.torch._functions"}
+_PYTHON_MODULES = {"torch.nn.functional", "torch.functional"}
+_PYTHON_MODULES |= {"siluet.torch._functions", "siluet.torch._layout"}
 _SYNONYMS = {
     "imul": "mul_",
     "iadd": "add_",
@@ -48,6 +50,8 @@ _SIGNATURES: dict[str, Callable[..., dict[str, Any]]] = {
     ),
     **dict.fromkeys(("add", "div", "mul", "type_as"), lambda input, other: locals()),
     "chunk": lambda input, chunks, dim=0: locals(),
+    "cat": lambda tensors, dim=0: {"input": tensors, "dim": dim},
+    "conv2d": lambda input, weight, bias=None, stride=1, padding=0, dilation=1, groups=1: locals(),
     "clamp": lambda input, min=None, max=None: locals(),
     "gelu": lambda input, approximate="none": locals() if approximate in ("none", "tanh") else {},
     "getitem": lambda input, index: locals(),
@@ -68,6 +72,7 @@ SMOOTH = {"elu", "gelu", "mish", "selu", "sigmoid", "silu", "softplus", "swish",
 # Keys of a node's `meta`.
 ORIGIN = "siluet_origin"  # The name of the module that it was traced in, within the traced one.
 CALLS_CHILD = "siluet_calls_child"  # Of such a call, and of the check that follows it.
+IS_INTEGER = "siluet_is_integer"  # Of a module's tensor in a trace.
 FUSION_IN_PLACE = "siluet_fusion_in_place"  # Of every fusion: whether it changes its first input.
 
 
@@ -139,6 +144,14 @@ def changed_by(node: Node) -> Any:
     if _spelling(node).endswith("_") or arguments_of(node).get("inplace"):
         return node.args[0] if node.args else node.kwargs.get("input")
     return node.kwargs.get("out")
+
+
+def is_counter(node: Any) -> bool:
+    """Whether it is an integer tensor from outside the graph, such as BatchNorm's count of batches."""
+    if not isinstance(node, Node):
+        return False
+    example = node.meta.get("example_value") if node.op == "placeholder" else None
+    return node.meta.get(IS_INTEGER, getattr(example, "dtype", None) is torch.int64)
 
 
 def is_product(node: Node) -> bool:

@@ -77,6 +77,10 @@ _find("torch.autograd.forward_ad:_current_level")
 _SCHEMA = _attribute(torch.ops.aten.silu.default, "_schema")
 
 
+def dispatch_modes() -> list[Any]:
+    return _dispatch_modes() if count_dispatch_modes() else []
+
+
 def schema_of(operator: Any) -> Any:
     return getattr(operator, _SCHEMA)
 
@@ -152,7 +156,7 @@ SYNC_BATCH_NORM_CHECKS = [
     _find(f"torch.nn:SyncBatchNorm.{name}")
     for name in ("_check_input_dim", "_check_non_zero_input_channels")
 ]
-BATCH_NORM_CHECKS = [_find(f"torch.nn:BatchNorm{n}d._check_input_dim") for n in (1, 2, 3)]
+BATCH_NORM_CHECKS = {n: _find(f"torch.nn:BatchNorm{n}d._check_input_dim") for n in (1, 2, 3)}
 graph_assert = _find("torch:_assert")
 
 
@@ -183,6 +187,11 @@ def precede_inductor(rewrite: Callable[[torch.fx.GraphModule], None]) -> None:
         return compiler(module, *args, **kwargs)
 
     output.compiler_fn = compile_rewritten
+
+
+def size_in_example(size: Any) -> int:
+    """What a size that may change was as Dynamo traced, or 1 if it depends on the data."""
+    return size if isinstance(size, int) else getattr(size.node, "hint", None) or 1
 
 
 def is_compiled(module: nn.Module) -> bool:

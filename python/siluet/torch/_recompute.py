@@ -100,7 +100,7 @@ def _recomputable_result(x: Any) -> Tensor | None:
 def sparing_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     """`function`, which does not keep its first argument if a fused block can compute it again."""
 
-    def spare_input(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    def spare_input(x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         result = _recomputable_result(x)
         hooks = _private.saved_tensor_hooks()
         # A checkpoint keeps nothing in any case, and a selective one allows no other hooks.
@@ -123,4 +123,5 @@ def sparing_input(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         with torch.autograd.graph.saved_tensors_hooks(pack, unpack):
             return function(x, *args, **kwargs)
 
+    spare_input.spared = function  # type: ignore[attr-defined]
     return spare_input

@@ -4,7 +4,7 @@ Beside the pattern's names they get a `context`, and `result_type()`, which give
 replaced operators would return.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping, Set
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -50,10 +50,12 @@ class Context(NamedTuple):
     confined: Set[str]
     hides_sum: bool  # Nobody can ask for the gradient of a residual sum.
     feeds_a_product: bool  # Which need not keep the result.
+    may_defer: bool  # The result's one user can apply a BatchNorm and an activation as it loads.
 
 
-def _activation(activation: str = "identity", parameter: Any = 0.0, **_: Any) -> Activation:
-    return Activation(activation, parameter)
+def activation_in(names: Mapping[str, Any], prefix: str = "") -> Activation:
+    name = names.get(prefix + "activation", "identity")
+    return Activation(name, names.get(prefix + "parameter", 0.0))
 
 
 def _can_add(x: Tensor, other: Any, context: Context, activation: Activation) -> bool:
@@ -71,14 +73,14 @@ def _can_add(x: Tensor, other: Any, context: Context, activation: Activation) ->
 
 
 def lone_activation(x: Tensor, context: Context, **names: Any) -> Maybe:
-    activation = _activation(**names)
+    activation = activation_in(names)
     if records(x) and (context.writes_to_x or activation.name in ("sigmoid", "tanh")):
         return None  # In place, it would take two more copies; and those two keep less in PyTorch.
     return activate_by_kernel(x, activation, context.writes_to_x)
 
 
 def dropout(x: Tensor, p: float, is_alpha: bool, context: Context, **names: Any) -> Maybe:
-    activation = _activation(**names)
+    activation = activation_in(names)
     keeps_more = activation.name in KEEPING_ONLY_OUTPUT and "x" not in context.confined
     if context.writes_to_x or (keeps_more and records(x)):
         return None
@@ -99,7 +101,7 @@ def batch_norm(
     other: Maybe = None,
     **names: Any,
 ) -> Maybe:
-    activation = _activation(**names)
+    activation = activation_in(names)
     if not _can_add(x, other, context, activation):
         return None
     if "other" in context.private and activation.name == "relu" and records(x, weight, bias, other):
@@ -115,7 +117,7 @@ def batch_norm(
 def sync_batch_norm(
     x: Tensor, module: nn.SyncBatchNorm, context: Context, other: Maybe = None, **names: Any
 ) -> Maybe:
-    activation = _activation(**names)
+    activation = activation_in(names)
     if not _can_add(x, other, context, activation):
         return None
     return sync_batch_norm_by_kernel(module, x, other, activation)
@@ -132,7 +134,7 @@ def group_norm(
     other: Maybe = None,
     **names: Any,
 ) -> Maybe:
-    activation = _activation(**names)
+    activation = activation_in(names)
     if not _can_add(x, other, context, activation):
         return None
     # Alone, only the backward pass in channels-last is faster than PyTorch's.
@@ -154,7 +156,7 @@ def row_norm(
     other: Maybe = None,
     **names: Any,
 ) -> Any:
-    activation, is_written_out = _activation(**names), "normalized_shape" not in names
+    activation, is_written_out = activation_in(names), "normalized_shape" not in names
     if kind is Kind.LAYER and activation == IDENTITY:
         saves_memory = context.feeds_a_product and records(x, weight, bias)
         if not saves_memory and has_fewer_elements(x, _FEWEST_ELEMENTS_FOR_LAYER_NORM_ALONE):
@@ -224,7 +226,7 @@ def _unit(
 ) -> Unit | None:
     if dim not in (-1, axes - 1):
         return None
-    unit = Unit(_activation(**names), 0.0, up_offset, packing, has_layout_of_up=up_leads)
+    unit = Unit(activation_in(names), 0.0, up_offset, packing, has_layout_of_up=up_leads)
     if not is_clamped:
         return unit
     limit, lowest, highest = bounds = names["limit"], names["lowest_up"], names["highest_up"]

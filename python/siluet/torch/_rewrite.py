@@ -7,6 +7,7 @@ from torch import fx
 from torch.fx import Node
 
 from siluet.torch import _replacements
+from siluet.torch._conv_rules import CONV_RULES
 from siluet.torch._fusion import Fusion
 from siluet.torch._group import Group, nodes_in, products_after
 from siluet.torch._operators import (
@@ -16,7 +17,7 @@ from siluet.torch._operators import (
 )
 from siluet.torch._patterns import ANYTHING, Match, is_number
 from siluet.torch._recompute import sparing_input
-from siluet.torch._rules import RECOMPUTING_RULES, RULES, Rule, dropout
+from siluet.torch._rules import RECOMPUTING_RULE, RULES, Rule, dropout
 
 _ANY_DROPOUT = dropout(ANYTHING, training=ANYTHING)
 _CHEAP_TO_REPEAT = (_replacements.gated_unit, _replacements.row_norm)  # Beside a product.
@@ -73,7 +74,8 @@ def _remove_idle_dropout(graph: fx.Graph) -> None:
 
 
 def fusions_in(graph: fx.Graph) -> list[Fusion]:
-    return [node.target for node in graph.nodes if isinstance(node.target, Fusion)]
+    targets = (getattr(node.target, "spared", node.target) for node in graph.nodes)
+    return [target for target in targets if isinstance(target, Fusion)]
 
 
 def _spare_inputs(graph: fx.Graph, recompute: bool) -> None:
@@ -85,13 +87,17 @@ def _spare_inputs(graph: fx.Graph, recompute: bool) -> None:
         if recompute or node.target.rule.replacement in _CHEAP_TO_REPEAT:
             consumers |= products_after(node, with_convolutions=recompute)
     for node in consumers:
+        if isinstance(node.target, Fusion):
+            node.target.spares_input = True
         node.target = sparing_input(node.target)
 
 
 def fuse(graph: fx.Graph, *, recompute: bool = False, for_inductor: bool = False) -> bool:
     """Rewrites the graph in place, and says whether it is now worth running."""
     _remove_idle_dropout(graph)
-    _apply(graph, RECOMPUTING_RULES if recompute else RULES)
+    # Inductor chooses the convolutions' layout and kernels itself.
+    rules = RULES if for_inductor else (*CONV_RULES, *RULES)
+    _apply(graph, (RECOMPUTING_RULE, *rules) if recompute else rules)
     if not for_inductor:
         _spare_inputs(graph, recompute)
     return bool(fusions_in(graph))

@@ -30,6 +30,8 @@ class Rule(NamedTuple):
     pattern: Pattern
     replacement: Callable[..., Any]
     fewest_elements: int = FEWEST_ELEMENTS  # Of x.
+    takes_deferred: bool = False  # Whether x may be a Deferred.
+    must_defer: bool = False  # Whether it applies only where the result may be one.
 
 
 X, OTHER = tensor("x"), tensor("other")
@@ -50,11 +52,10 @@ def _by_name(z: Pattern, *names: str) -> dict[str, Pattern]:
     return {name: call(name, z) for name in names}
 
 
-def _smooth_spellings(z: Pattern) -> dict[str, Pattern]:
+def _smooth_spellings(z: Pattern, parameter: Pattern) -> dict[str, Pattern]:
     def times_half(factor: Pattern) -> Pattern:
         return (0.5 * z) * factor | z * (0.5 * factor) | 0.5 * (z * factor)
 
-    parameter = named("parameter")
     cubic = math.sqrt(2 / math.pi) * (z + 0.044715 * (op.pow(z, exponent=3) | z * z * z))
     softplus = op.softplus(z, beta=1, threshold=20)
     spellings = _by_name(z, "silu", "selu", "mish", "sigmoid", "tanh")
@@ -69,22 +70,27 @@ def _smooth_spellings(z: Pattern) -> dict[str, Pattern]:
     return spellings
 
 
-def _linear_spellings(z: Pattern) -> dict[str, Pattern]:
+def _linear_spellings(z: Pattern, parameter: Pattern) -> dict[str, Pattern]:
     spellings = _by_name(z, "relu", "relu6", "hardsigmoid", "hardswish")
     spellings["relu6"] |= op.hardtanh(z, min_val=0, max_val=6)
-    return spellings | {"leaky_relu": op.leaky_relu(z, negative_slope=named("parameter"))}
+    return spellings | {"leaky_relu": op.leaky_relu(z, negative_slope=parameter)}
 
 
-def _one_of(spellings: dict[str, Pattern]) -> Pattern:
-    return any_of(*(pattern.setting(activation=name) for name, pattern in spellings.items()))
+def _one_of(of: Pattern, prefix: str, *kinds: Callable[..., dict[str, Pattern]]) -> Pattern:
+    z, parameter = named(f"_{prefix}argument", of), named(f"{prefix}parameter")
+    spellings = (item for kind in kinds for item in kind(z, parameter).items())
+    return any_of(
+        *(pattern.setting(**{f"{prefix}activation": name}) for name, pattern in spellings)
+    )
 
 
 def smooth_activation(of: Pattern) -> Pattern:
-    return _one_of(_smooth_spellings(named("_argument", of)))
+    return _one_of(of, "", _smooth_spellings)
 
 
-def activation(of: Pattern) -> Pattern:
-    return smooth_activation(of) | _one_of(_linear_spellings(named("_argument", of)))
+def activation(of: Pattern, prefix: str = "") -> Pattern:
+    """A pattern with several activations gives each a prefix for its names."""
+    return _one_of(of, prefix, _smooth_spellings, _linear_spellings)
 
 
 # ---- Normalizations
@@ -214,4 +220,4 @@ RULES = (
     Rule("packed gated unit", _packed_unit(X), run.gated_unit),
     Rule("gated unit", _unit(X, tensor("up")), run.gated_unit),
 )
-RECOMPUTING_RULES = (Rule("gated MLP in pieces", _feed_forward(), run.feed_forward), *RULES)
+RECOMPUTING_RULE = Rule("gated MLP in pieces", _feed_forward(), run.feed_forward)

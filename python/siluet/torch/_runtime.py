@@ -23,8 +23,8 @@ _HUGE_PAGE_WORTH = 4 << 20
 _OLDEST_GPU = (8, 0)
 
 # PyTorch's own threads, so that no second pool competes with them.
-_CPU = kernels.torch_executor(_private.PARALLEL_FOR_ADDRESS)
-USUAL_CALLS = kernels.UsualCalls(Tensor, torch.nn.Parameter, torch.empty_like, _CPU)
+CPU_EXECUTOR = kernels.torch_executor(_private.PARALLEL_FOR_ADDRESS)
+USUAL_CALLS = kernels.UsualCalls(Tensor, torch.nn.Parameter, torch.empty_like, CPU_EXECUTOR)
 
 
 class _Lowering(threading.local):
@@ -115,7 +115,7 @@ def records(*tensors: Tensor | None) -> bool:
 def launch(x: Tensor, kernel: Callable[..., Any], *arguments: Any) -> Any:
     """Calls a kernel on x's device: on PyTorch's threads, or on its current stream."""
     if x.is_cpu:
-        return kernel(*arguments, _CPU)
+        return kernel(*arguments, CPU_EXECUTOR)
     index = x.get_device()
     executor = kernels.cuda_executor(_private.raw_cuda_stream(index))
     if index == torch.cuda.current_device():
@@ -129,12 +129,15 @@ def holds_data(x: Tensor) -> bool:
     return type(x) in PLAIN_TYPES
 
 
-def new_like(x: Tensor) -> Tensor:
-    """An output. A large one asks for huge pages, as its page faults would outlast the kernel."""
-    out = torch.empty_like(x)
+def with_huge_pages(out: Tensor) -> Tensor:
+    """A large new output asks for them, as its page faults would outlast the kernel."""
     if type(out) is Tensor and out.nbytes >= _HUGE_PAGE_WORTH and out.is_cpu:
         kernels.advise_huge_pages(out, out.nbytes)
     return out
+
+
+def new_like(x: Tensor) -> Tensor:
+    return with_huge_pages(torch.empty_like(x))
 
 
 def laid_out_as(model: Tensor, x: Tensor, spare: Tensor | None = None) -> Tensor:
@@ -160,13 +163,17 @@ def needs_expression(grad: Tensor, saved: Tensor) -> bool:
 
 
 def differentiate(
-    expression: Callable[..., Tensor], inputs: Sequence[Tensor | None], grad: Tensor
+    expression: Callable[..., Any], inputs: Sequence[Tensor | None], grad: Tensor | Sequence[Tensor]
 ) -> tuple[Tensor | None, ...]:
     """The gradients of an expression's inputs, by PyTorch's own operators."""
     with torch.enable_grad():
         # Views, so that inputs that are one tensor, or depend on one another, are told apart.
         views = [x if x is None else x.view_as(x) for x in inputs]
         result = expression(*views)
+    if not isinstance(grad, Tensor):  # Of several results, some may take no gradient.
+        result, grad = zip(
+            *((y, g) for y, g in zip(result, grad, strict=True) if y.requires_grad), strict=True
+        )
     wanted = [x for x in views if x is not None and x.requires_grad]
     found = iter(torch.autograd.grad(result, wanted, grad, create_graph=torch.is_grad_enabled()))
     return tuple(next(found) if x is not None and x.requires_grad else None for x in views)

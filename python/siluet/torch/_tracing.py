@@ -11,11 +11,19 @@ from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, fx, nn
 
 from siluet.torch import _private
 from siluet.torch._guards import Check, Guards, Path, is_constant
-from siluet.torch._operators import CALLS_CHILD, ORIGIN, ShapeCheck, is_operator, sync_batch_norm
+from siluet.torch._operators import (
+    CALLS_CHILD,
+    IS_INTEGER,
+    ORIGIN,
+    ShapeCheck,
+    is_operator,
+    sync_batch_norm,
+)
 from siluet.torch._reading import Reader, has_test_for_none
 from siluet.torch._stand_ins import Known, Symbol, Untraceable, path_of
 
@@ -135,7 +143,9 @@ class Tracer:
         if is_tensor:
             self.guards.require("isinstance({0}, Tensor)", path)
         fetched: Any = Symbol(self, self._stretches[-1][1])
-        return Symbol(self, fetched[self.guards.fetch(path)].node, is_tensor)
+        node = fetched[self.guards.fetch(path)].node
+        node.meta[IS_INTEGER] = is_tensor and path.value.dtype is torch.int64
+        return Symbol(self, node, is_tensor)
 
     def format_later(self, symbol: Symbol) -> str:
         """Text may hold a tensor's shape only as the message of `torch._assert`."""
@@ -153,7 +163,7 @@ class Tracer:
         self.reader.pin(path)
         if is_operator(callee) or (callee in (int, float) and type(args[0]) is Symbol):
             return self.record(callee, *args, **kwargs)
-        if callee in (*_private.BATCH_NORM_CHECKS, *_private.SYNC_BATCH_NORM_CHECKS):
+        if callee in (*_private.BATCH_NORM_CHECKS.values(), *_private.SYNC_BATCH_NORM_CHECKS):
             return self._record_check(callee, self.fetch(path_of(args[0]), False), *args[1:])
         if callee is _private.graph_assert:
             values, self._formatted = self._formatted, []

@@ -1,0 +1,168 @@
+"""Has a captured graph's convolutions work channels-last, where nothing else can tell.
+
+Operators that give the same values in any layout pass it on. Before any other operator, and before
+the graph's end, a tensor gets back the strides that it has in eager mode.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.fx import Node
+
+from siluet.torch import _private
+from siluet.torch._aliasing import allocates, is_private
+from siluet.torch._operators import NORMS, SMOOTH, arguments_of, changed_by, name_of
+from siluet.torch._runtime import Function, is_eager, records, with_huge_pages
+
+_CHANNELS_LAST = torch.channels_last
+
+# Their results do not take their inputs' layout.
+_ABSORBING = {"dim", "getattr", "layer_norm", "linear", "new_empty", "numel", "size"}
+_RESAMPLING = {"adaptive_avg_pool2d", "avg_pool2d", "interpolate", "max_pool2d"}
+_PASSING_ON = {"add", "cat", "clamp", "conv2d", "div", "mean", "mul", "pad", "sub"}
+_PASSING_ON |= {"chunk", "getitem", "permute", "split"}
+_PASSING_ON |= {"hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "relu", "relu6"}
+_PASSING_ON |= SMOOTH | NORMS - _ABSORBING | _RESAMPLING
+
+
+def _strides(shape: torch.Size, layout: torch.memory_format) -> tuple[int, ...]:
+    _, channels, height, width = shape
+    if layout is _CHANNELS_LAST:
+        return height * width * channels, 1, width * channels, channels
+    return channels * height * width, height * width, width, 1
+
+
+def _copied(x: Tensor, layout: torch.memory_format) -> Tensor:
+    return with_huge_pages(torch.empty_like(x, memory_format=layout)).copy_(x)
+
+
+class _Relay(Function):
+    """A copy in another layout, whose gradient gets the first layout back."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, layout: torch.memory_format) -> Tensor:
+        ctx.layout = torch.contiguous_format if layout is _CHANNELS_LAST else _CHANNELS_LAST
+        return _copied(x, layout)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        return grad.contiguous(memory_format=ctx.layout), None
+
+
+def relaid(x: Tensor, layout: torch.memory_format) -> Tensor:
+    """x, or its copy, with exactly that layout's strides."""
+    if x.stride() == _strides(x.shape, layout):
+        return x
+    if type(x) in (Tensor, torch.nn.Parameter) and is_eager():
+        return _Relay.run(x, layout) if records(x) else _copied(x, layout)
+    return x.clone(memory_format=layout)
+
+
+def _example(node: Any) -> Any:
+    return node.meta.get("example_value") if isinstance(node, Node) else None
+
+
+def _sizes(node: Node) -> list[int]:
+    return [*map(_private.size_in_example, _example(node).shape)]
+
+
+def _eager_layout(node: Node) -> torch.memory_format | None:
+    """None unless the node gives images without gaps."""
+    x = _example(node)
+    if not (isinstance(x, Tensor) and x.dim() == 4):
+        return None
+    strides, shape = tuple(map(_private.size_in_example, x.stride())), torch.Size(_sizes(node))
+    layouts = torch.contiguous_format, _CHANNELS_LAST
+    return next((layout for layout in layouts if strides == _strides(shape, layout)), None)
+
+
+def _takes_any_layout(node: Node) -> bool:
+    name = name_of(node)
+    if name == "getattr":
+        return node.args[1] in ("shape", "ndim", "dtype", "device")
+    return name in _ABSORBING | _PASSING_ON and "out" not in node.kwargs
+
+
+def _can_be_restored(node: Node) -> bool:
+    """Whether its users could be given a copy, since no other tensor shares its memory."""
+    changed = changed_by(node)
+    is_new = allocates(node) or name_of(node) in _RESAMPLING
+    is_own = changed is None or is_private(changed, {node})
+    return is_new and is_own and _eager_layout(node) is not None
+
+
+def _nodes_needing_eager_layout(graph: fx.Graph) -> set[Node]:
+    needing: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if not _takes_any_layout(node) or (node in needing and not _can_be_restored(node)):
+            needing.update(node.all_input_nodes)
+    return needing
+
+
+def _gains_from_channels_last(node: Node) -> bool:
+    x = _example(node)
+    return (
+        name_of(node) == "conv2d"
+        and len(node.args) >= 2
+        and _eager_layout(node) is torch.contiguous_format
+        and type(x) in _private.TRACED_TYPES
+        and x.is_cpu
+        and x.dtype in (torch.float32, torch.bfloat16)
+    )
+
+
+def _has_dense_kernel(convolution: Node) -> bool:
+    """Other kernels have the same order in both layouts."""
+    _, inputs, height, width = _sizes(arguments_of(convolution)["weight"])
+    return inputs > 1 and height * width > 1
+
+
+class _Plan:
+    def __init__(self, graph: fx.Graph) -> None:
+        self.convolutions: list[Node] = []  # That will work channels-last.
+        self.converted: list[tuple[Node, int]] = []  # Convolutions, and which of their arguments.
+        self.restored: list[Node] = []
+        needing, changed = _nodes_needing_eager_layout(graph), set()
+        for node in graph.nodes:
+            if _gains_from_channels_last(node) and _can_be_restored(node):
+                self.convolutions.append(node)
+                self.converted += [(node, 0)] * (node.args[0] not in changed)
+                self.converted += [(node, 1)] * _has_dense_kernel(node)
+            elif name_of(node) in _ABSORBING or changed.isdisjoint(node.all_input_nodes):
+                continue
+            if node in needing and _can_be_restored(node):
+                self.restored.append(node)
+            else:
+                changed.add(node)
+
+    def pays(self) -> bool:
+        """oneDNN reorders a convolution's images, unless they are channels-last already."""
+
+        def elements(nodes: list[Any]) -> int:
+            return sum(math.prod(_sizes(node)) for node in nodes)
+
+        spared = elements(self.convolutions) + elements(
+            [node.args[0] for node in self.convolutions]
+        )
+        copied = elements(self.restored) + elements([node.args[i] for node, i in self.converted])
+        return spared > _COST_OF_A_COPY * copied
+
+
+# PyTorch's copy between the layouts takes about this many of oneDNN's reorders. By measurement.
+_COST_OF_A_COPY = 2
+
+
+def prefer_channels_last(graph: fx.Graph) -> None:
+    """Rewrites one of Dynamo's graphs in place, if that spares more copies than it adds."""
+    plan = _Plan(graph)
+    if not plan.pays():
+        return
+    for node in plan.restored:
+        with graph.inserting_after(node):
+            copy = graph.call_function(relaid, (node, _eager_layout(node)))
+        node.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)
+    for node, i in plan.converted:
+        with graph.inserting_before(node):
+            node.update_arg(i, graph.call_function(relaid, (node.args[i], _CHANNELS_LAST)))
