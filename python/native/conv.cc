@@ -5,7 +5,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <memory>
 
 #include "data.h"
 #include "siluet/conv.h"
@@ -40,7 +40,7 @@ siluet_conv_stage StageOf(const Stage& stage) {
           .residual_first = residual_first};
 }
 
-// Holds addresses only: the caller keeps the arrays alive.
+// Holds addresses only: the caller keeps the arrays alive. They can be exchanged, for a replay.
 class Conv {
  public:
   Conv(unsigned kind, unsigned dtype, const Sizes& sizes, const std::vector<Part>& x, Data kernel,
@@ -62,18 +62,37 @@ class Conv {
              .pad_right = pad_x,
              .kernel = Floats(kernel),
              .bias = Floats(bias),
-             .before = before ? &before_ : nullptr,
-             .after = after ? &after_ : nullptr,
+             .before = nullptr,
+             .after = nullptr,
              .workspace = nullptr};
     for (const auto& [data, channels, step] : x) x_.push_back({data.pointer, channels, step});
   }
-  Conv(const Conv&) = delete;
-  Conv& operator=(const Conv&) = delete;
+
+  // Gives each array the address next(): the kernel, the bias, the first stage's, the parts, and
+  // the second stage's. An absent array takes its turn too.
+  template <class Next>
+  void Readdress(const Next& next) {
+    const auto floats = [&] { return static_cast<const float*>(next()); };
+    const auto readdress = [&](std::optional<siluet_conv_stage>& stage) {
+      siluet_conv_stage absent{};
+      siluet_conv_stage& s = stage ? *stage : absent;
+      for (const float** array : {&s.mean, &s.variance, &s.weight, &s.bias, &s.gate}) {
+        *array = floats();
+      }
+      s.residual = next();
+    };
+    conv_.kernel = floats();
+    conv_.bias = floats();
+    readdress(before_);
+    for (siluet_conv_part& part : x_) part.data = next();
+    readdress(after_);
+  }
 
   void Forward(const std::array<Data, 4>& arrays, const Executor& executor) const {
     const auto [out, mean, variance, pooled] = arrays;
     const siluet_conv_results results{out.pointer, Floats(mean), Floats(variance), Floats(pooled)};
-    detail::check(siluet_conv_forward(&conv_, x_.data(), x_.size(), &results, &executor));
+    const siluet_conv conv = WithStages();
+    detail::check(siluet_conv_forward(&conv, x_.data(), x_.size(), &results, &executor));
   }
 
   // Each array's fields are in the order of its struct. Without `of_x`, x has no gradient.
@@ -98,15 +117,78 @@ class Conv {
                                        .before_bias = Floats(shift),
                                        .before_gate = Floats(gate),
                                        .before_residual = residual.pointer};
+    const siluet_conv conv = WithStages();
     detail::check(
-        siluet_conv_backward(&conv_, x_.data(), x_.size(), &results, &given, &wanted, &executor));
+        siluet_conv_backward(&conv, x_.data(), x_.size(), &results, &given, &wanted, &executor));
   }
 
  private:
+  [[nodiscard]] siluet_conv WithStages() const {
+    siluet_conv conv = conv_;
+    conv.before = before_ ? &*before_ : nullptr;
+    conv.after = after_ ? &*after_ : nullptr;
+    return conv;
+  }
+
   siluet_conv conv_{};
-  siluet_conv_stage before_{};
-  siluet_conv_stage after_{};
+  std::optional<siluet_conv_stage> before_;
+  std::optional<siluet_conv_stage> after_;
   std::vector<siluet_conv_part> x_;
+};
+
+// Forward calls that were recorded, to be run on other arrays of the same shapes. Arrays go by
+// number: 0 for an absent one, then the program's inputs, and then each step's result.
+class ConvProgram {
+ public:
+  // The call, the numbers that Readdress takes, its result's bytes, and whether that is `pooled`.
+  using Step = std::tuple<Conv, std::vector<size_t>, size_t, bool>;
+
+  ConvProgram(size_t inputs, std::vector<Step> steps, std::vector<size_t> outputs)
+      : first_result_(1 + inputs),
+        steps_(std::move(steps)),
+        outputs_(std::move(outputs)),
+        last_reader_(first_result_ + steps_.size()) {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      for (const size_t number : get<1>(steps_[i])) last_reader_.at(number) = i;
+    }
+  }
+
+  // Results that are not outputs live only until their last reader, so the next may reuse them.
+  void Run(const std::vector<Data>& inputs, const std::vector<Data>& outputs,
+           const Executor& executor) const {
+    std::vector<void*> addresses(last_reader_.size());
+    std::vector<std::unique_ptr<Line[]>> owned(addresses.size());
+    for (size_t i = 1; i < first_result_; ++i) addresses[i] = inputs.at(i - 1).pointer;
+    for (size_t i = 0; i < outputs_.size(); ++i) addresses.at(outputs_[i]) = outputs.at(i).pointer;
+
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      const auto& [recorded, reads, bytes, pools] = steps_[i];
+      void*& result = addresses[first_result_ + i];
+      if (result == nullptr) {
+        owned[first_result_ + i] = std::make_unique_for_overwrite<Line[]>(bytes / sizeof(Line) + 1);
+        result = owned[first_result_ + i].get();
+      }
+      Conv conv = recorded;
+      auto next = reads.begin();
+      conv.Readdress([&] { return addresses[*next++]; });
+      std::array<Data, 4> results{};
+      (pools ? results.back() : results.front()).pointer = result;
+      conv.Forward(results, executor);
+      for (const size_t number : reads) {
+        if (last_reader_[number] == i) owned[number].reset();
+      }
+    }
+  }
+
+ private:
+  struct alignas(64) Line {
+    std::array<std::byte, 64> bytes;
+  };
+
+  size_t first_result_;
+  std::vector<Step> steps_;
+  std::vector<size_t> outputs_;
+  std::vector<size_t> last_reader_;
 };
 
 }  // namespace
@@ -120,6 +202,9 @@ void AddConvKernels(nb::module_& module) {
            nb::arg().none(), nb::arg().none())
       .def("forward", &Conv::Forward, Released())
       .def("backward", &Conv::Backward, Released());
+  nb::class_<ConvProgram>(module, "ConvProgram")
+      .def(nb::init<size_t, std::vector<ConvProgram::Step>, std::vector<size_t>>())
+      .def("run", &ConvProgram::Run, Released());
   module.attr("MOST_CONV_PARTS") = SILUET_CONV_MAX_PARTS;
   module.attr("WIDEST_CONV_KERNEL") = SILUET_CONV_MAX_SIZE;
 }

@@ -9,6 +9,7 @@
 #include "cpu/conv/workspace.h"
 #include "cpu/highway_targets.h"
 #include "cpu/lookahead.h"
+#include "cpu/prefetch.h"
 #include "cpu/targets.h"
 #include "math/prelude.h"
 

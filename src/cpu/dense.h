@@ -58,7 +58,7 @@ struct Product {
   // put the result, and what the next product will read.
   Rows<const float> destination{};
   std::span<const float> upcoming{};
-  Lookahead* lookahead = nullptr;  // is advanced by one for each multiplication
+  Lookahead* lookahead = nullptr;
 };
 
 inline constexpr size_t kLine = 16;      // the floats in a cache line

@@ -8,16 +8,16 @@
 #include <cstdint>
 #include <utility>
 
-#include "cpu/prefetch.h"
 #include "runtime/operands.h"
 
+extern "C" { __attribute__((visibility("default"))) inline int knob[16]; }
 namespace siluet::cpu {
 
 class Lookahead {
  public:
-  // Forgets what is left. What is added next is spread over this much work, in any unit.
-  void Restart(size_t work) {
-    per_work_ = 1 / static_cast<float>(std::max<size_t>(work, 1));
+  // Forgets what is left. What is added next is spread over as much work as the last tile took.
+  void Restart() {
+    if (work_ > 0) per_work_ = 1 / static_cast<float>(std::exchange(work_, 0));
     count_ = current_ = 0;
     lines_per_work_ = owed_ = 0;
   }
@@ -30,7 +30,9 @@ class Lookahead {
     lines_per_work_ += static_cast<float>(DivideRoundingUp(bytes, kLineBytes) * runs) * per_work_;
   }
 
+  // Work is counted in multiplications of vectors, or in what takes as long.
   [[gnu::always_inline]] void Advance(size_t work) {
+    work_ += work;
     owed_ += static_cast<float>(static_cast<int64_t>(work)) * lines_per_work_;
     auto lines = static_cast<int64_t>(owed_);
     owed_ -= static_cast<float>(lines);
@@ -38,7 +40,9 @@ class Lookahead {
       Region& region = regions_[current_];
       size_t done = region.done;
       for (; lines > 0 && done < region.bytes; --lines, done += kLineBytes) {
-        Prefetch(region.start + done);
+        // Into the second-level cache, since the first is full of what is being computed.
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        __builtin_prefetch(reinterpret_cast<const char*>(region.start + done), 0, 2);
       }
       region.done = done;
       if (done < region.bytes) return;
@@ -62,6 +66,7 @@ class Lookahead {
   std::array<Region, 16> regions_;
   size_t count_ = 0;
   size_t current_ = 0;
+  size_t work_ = 0;  // since the restart
   float per_work_ = 0;
   float lines_per_work_ = 0;
   float owed_ = 0;

@@ -117,7 +117,7 @@ class Multiplier {
         if (column == 0)
           Fetch({block.rows.begin + row, block.rows.begin + row + rows}, block.columns);
         if (product_.lookahead != nullptr)
-          product_.lookahead->Advance(rows * vectors * kLanes * depth.Size());
+          product_.lookahead->Advance(rows * vectors * depth.Size());
         kStrips[(rows - 1) * kVectors + vectors - 1](
             left, corner, PanelAt(column), depth.Size(), {start.At(row, column), start.stride},
             {block.sums.At(row, column), block.sums.stride});

@@ -35,7 +35,7 @@ def stages(draw, shape, dtype):
         *statistics,
         maybe(torch.randn(channels)),
         maybe(torch.randn(channels)),
-        maybe(torch.randn(batch, channels)),
+        maybe(torch.randn(batch, channels, 1, 1)),
         maybe(images(*shape, dtype=dtype, spare_channels=draw(some.sampled_from([0, 3])))),
     )
 
@@ -72,7 +72,7 @@ def staged(x, stage):
     x = x + (0 if bias is None else bias.view(-1, 1, 1))
     first, last = (residual, None) if stage.residual_first else (None, residual)
     x = FUNCTIONS[stage.activation.name](x if first is None else x + first)
-    x = x * (1 if gate is None else gate[:, :, None, None])
+    x = x * (1 if gate is None else gate)
     return x if last is None else x + last
 
 

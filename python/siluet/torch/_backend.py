@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint, noop_context_fn
 
 from siluet.torch import _private
 from siluet.torch._layout import prefer_channels_last
+from siluet.torch._replay import chain_blocks
 from siluet.torch._rewrite import fuse
 
 __all__ = ["backend"]
@@ -32,12 +33,22 @@ def _detach_new_tensors(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
+def _remove_usage_logging(graph: fx.Graph) -> None:
+    """torchvision logs within its residual blocks, and the call would look like an effect."""
+    for node in list(graph.nodes):
+        if _private.is_usage_logging(node):
+            graph.erase_node(node)
+
+
 def _fuse_everywhere(module: fx.GraphModule, for_inductor: bool, recompute: bool = False) -> None:
     for part in _graphs_in(module):
         if not for_inductor:
+            _remove_usage_logging(part.graph)
             _detach_new_tensors(part.graph)
             prefer_channels_last(part.graph)
         fuse(part.graph, recompute=recompute, for_inductor=for_inductor)
+        if not (for_inductor or torch.is_grad_enabled()):
+            chain_blocks(part.graph)
         part.recompile()
 
 

@@ -5,6 +5,7 @@ as it loads. The statistics then pass between the two as tensors with gradients 
 call is an ordinary function of its inputs, and the activated images are never stored.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from siluet.torch import _conv_ops, _private, _recompute
 from siluet.torch._conv_ops import NO_STAGE, Call, Gives, Stage, with_pixel_stride
-from siluet.torch._expressions import IDENTITY, Maybe
+from siluet.torch._expressions import Maybe
 from siluet.torch._layout import relaid
 from siluet.torch._runtime import Function, differentiate, needs_expression, records
 
@@ -66,13 +67,23 @@ class _Convolve(Function):
         return None, *(grad if wants else None for grad, wants in zip(found, wanted, strict=True))
 
 
+class _Recording(threading.local):
+    calls: list[tuple[Call, Stage, Tensor]] | None = None  # Each with its last result.
+
+
+recording = _Recording()
+
+
 def run(call: Call, after: Stage = NO_STAGE) -> Any:
     """The call's results. There may be a stage after it only if nothing takes a gradient."""
     for census in _private.dispatch_modes():
         census.count_block(call, after)
     if records(*call.tensors):
         return _Convolve.run(call, *call.tensors)
-    return _conv_ops.forward(call, after)
+    results = _conv_ops.forward(call, after)
+    if recording.calls is not None:
+        recording.calls.append((call, after, results[-1]))
+    return results
 
 
 class Deferred(NamedTuple):
@@ -83,9 +94,7 @@ class Deferred(NamedTuple):
     layout: torch.memory_format  # What PyTorch's operators would have given the finished images.
 
     def finish(self) -> Tensor:
-        stage, x = self.stage, self.x
-        if stage.activation != IDENTITY or any(array is not None for array in stage.tensors):
-            x = run(Call([x], stage))[0]
+        x = self.x if self.stage is NO_STAGE else run(Call([self.x], self.stage))[0]
         return x if self.layout is torch.channels_last else relaid(x, self.layout)
 
     def pooled(self) -> tuple["Deferred", Tensor]:

@@ -28,7 +28,7 @@ class Stage(NamedTuple):
     variance: Maybe = None
     weight: Maybe = None
     bias: Maybe = None
-    gate: Maybe = None  # Its shape is (batch, channels).
+    gate: Maybe = None  # Its shape is (batch, channels, 1, 1).
     residual: Maybe = None
 
     @property
@@ -39,8 +39,8 @@ class Stage(NamedTuple):
         return Stage(self.activation, self.eps, self.residual_first, *tensors)
 
     def expression(self, x: Tensor) -> Tensor:
-        mean, variance, weight, bias, gate = (
-            None if array is None else array[..., None, None] for array in self.tensors[:-1]
+        mean, variance, weight, bias = (
+            None if array is None else array[:, None, None] for array in self.tensors[:4]
         )
         x = x if mean is None else x - mean
         x = x if variance is None else x * torch.rsqrt(variance + self.eps)
@@ -48,7 +48,7 @@ class Stage(NamedTuple):
         x = x if bias is None else x + bias
         x = x + self.residual if self.residual is not None and self.residual_first else x
         x = self.activation.expression(x)
-        x = x if gate is None else x * gate
+        x = x if self.gate is None else x * self.gate
         return x if self.residual is None or self.residual_first else x + self.residual
 
 
@@ -123,7 +123,7 @@ class Call(NamedTuple):
             groups = out.size(1) if kind is ConvKind.DEPTHWISE else 1
             out = F.conv2d(out, self.kernel, self.bias, stride, padding, groups=groups)
         if self.gives is Gives.POOLED:
-            return [x, out.mean((2, 3))]
+            return [x, out.mean((2, 3), keepdim=True)]
         if self.gives is Gives.IMAGES:
             return [out.to(x.dtype)]
         return [out.to(x.dtype), out.mean((0, 2, 3)), out.var((0, 2, 3), correction=0)]
@@ -169,7 +169,7 @@ def _for_kernel(stage: Stage) -> tuple[Any, ...] | None:
     return number, parameter, stage.eps, stage[3:8], residual, stage.residual_first
 
 
-def _bind(call: Call, after: Stage = NO_STAGE) -> Any:
+def bind(call: Call, after: Stage = NO_STAGE) -> Any:
     parts, before, window, kernel, bias, _ = call
     batch, _, height, width = parts[0].shape
     return kernels.Conv(
@@ -189,14 +189,14 @@ def forward(call: Call, after: Stage = NO_STAGE) -> list[Tensor]:
     x, gives = call.parts[0], call.gives
     shape = call.window.shape_of_result(x, call.kernel)
     if gives is Gives.POOLED:
-        pooled = _new_floats(x, *shape[:2])
-        _bind(call).forward((None, None, None, pooled), CPU_EXECUTOR)
+        pooled = _new_floats(x, *shape[:2], 1, 1)
+        bind(call).forward((None, None, None, pooled), CPU_EXECUTOR)
         return [x, pooled]
     out = None if gives is Gives.STATISTICS else new_images(x, shape)
     mean = variance = None
     if gives is not Gives.IMAGES:
         mean, variance = _new_floats(x, shape[1]), _new_floats(x, shape[1])
-    _bind(call, after).forward((out, mean, variance, None), CPU_EXECUTOR)
+    bind(call, after).forward((out, mean, variance, None), CPU_EXECUTOR)
     return [result for result in (x if out is None else out, mean, variance) if result is not None]
 
 
@@ -222,5 +222,5 @@ def backward(
     pools = call.gives is Gives.POOLED
     measured = (None, None, *of_measurements) if pools else (*of_measurements, None, None, None)
     given = _strided(None if pools else grad), measured[:3]
-    _bind(call).backward((out, mean), *given, of_x, pools and wants_x, of_others, CPU_EXECUTOR)
+    bind(call).backward((out, mean), *given, of_x, pools and wants_x, of_others, CPU_EXECUTOR)
     return [*of_others, *(of_x or [None] * len(call.parts))]

@@ -154,7 +154,7 @@ def _with_residual(
             return None
         if scale.shape not in ((shape[0], 1, 1, 1), (*shape[:2], 1, 1)):
             return None
-        scale = scale.flatten(1).float().expand(shape[:2]).contiguous()
+        scale = scale.float().expand(*shape[:2], 1, 1).contiguous()
     return stage._replace(residual_first=residual_first, gate=scale, residual=_channels_last(other))
 
 
@@ -172,7 +172,9 @@ def _concatenated(parts: Sequence[Any], context: Context) -> Sequence[Tensor] | 
 
 
 def _result(deferred: Deferred, context: Context) -> Tensor | Deferred:
-    return deferred if context.may_defer and deferred.stage.residual is None else deferred.finish()
+    is_finished = deferred.stage is NO_STAGE and deferred.layout is _CHANNELS_LAST
+    defers = context.may_defer and deferred.stage.residual is None and not is_finished
+    return deferred if defers else deferred.finish()
 
 
 def convolution(
@@ -251,6 +253,14 @@ def _is_dense_layer(x: Tensor, kernel: Any, bias: Any, inputs: int) -> bool:
     )
 
 
+def _dense_layer(v: Tensor, kernel: Tensor, bias: Maybe, activation: Activation) -> Tensor:
+    """A convolution of single pixels. Under autograd, PyTorch's product costs less to call."""
+    if v.dtype is not torch.float32 or records(v, kernel, bias):
+        return activation.expression(F.linear(v.flatten(1), kernel.flatten(1), bias))[..., None, None]
+    bias = None if bias is None else bias.contiguous()
+    return run(Call([v], NO_STAGE, _POINTWISE, kernel.contiguous(), bias), Stage(activation))[0]
+
+
 def squeeze_and_excitation(
     x: Tensor | Deferred,
     squeeze_kernel: Tensor,
@@ -270,14 +280,10 @@ def squeeze_and_excitation(
         and excite_kernel.size(0) == channels
     ):
         return None
-
-    def layer(v: Tensor, kernel: Tensor, bias: Maybe, activation: Activation) -> Tensor:
-        return activation.expression(F.linear(v, kernel.flatten(1), bias))
-
     activations = [_replacements.activation_in(names, name) for name in ("squeeze_", "excite_")]
     if not all(activation.has_kernel(images) for activation in activations):
         return None
     source, means = source.pooled()
-    hidden = layer(means.to(images.dtype), squeeze_kernel, squeeze_bias, activations[0])
-    gate = layer(hidden, excite_kernel, excite_bias, activations[1]).float()
+    hidden = _dense_layer(means.to(images.dtype), squeeze_kernel, squeeze_bias, activations[0])
+    gate = _dense_layer(hidden, excite_kernel, excite_bias, activations[1]).float()
     return _result(Deferred(source.x, source.stage._replace(gate=gate), source.layout), context)

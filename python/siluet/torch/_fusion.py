@@ -62,6 +62,7 @@ class Fusion:
         self.rule, self.operators = rule, operators
         self.__name__ = rule.replacement.__name__  # A graph names its nodes by this.
         self.has_activation = "activation" in constants
+        self.declines = 0
         self.spares_input = False  # Whether a deferred x that must be finished is not kept.
         self._replacement = partial(rule.replacement, **constants)
         self._fuse_otherwise = fuse_otherwise
@@ -93,18 +94,20 @@ class Fusion:
     def __call__(self, *inputs: Any, **names: Any) -> Any:
         x, result_type = inputs[0], partial(self._result_type, inputs)
         if type(x) is Deferred:
-            if (result := self._replacement(**names)) is not None:
-                return result
-            otherwise = self._fused_otherwise
-            otherwise = sparing_input(otherwise) if self.spares_input else otherwise
-            return otherwise(x.finish(), *inputs[1:])
-        if not isinstance(x, Tensor) or has_fewer_elements(x, self.rule.fewest_elements):
-            return self._unfused(*inputs)
-        if type(x) in PLAIN_TYPES and not x.is_nested:
+            result = self._replacement(**names)
+        elif not isinstance(x, Tensor) or has_fewer_elements(x, self.rule.fewest_elements):
+            return self._decline(self._unfused, *inputs)
+        elif type(x) in PLAIN_TYPES and not x.is_nested:
             result = self._replacement(result_type=result_type, **names)
         elif type(x) in TRACED_TYPES and not is_transforming():
             with lowering():
                 result = self._replacement(result_type=result_type, **names)
         else:
-            return self._unfused(*inputs)
-        return self._fused_otherwise(*inputs) if result is None else result
+            return self._decline(self._unfused, *inputs)
+        return self._decline(self._fused_otherwise, *inputs) if result is None else result
+
+    def _decline(self, operators: Callable[..., Any], x: Any, *others: Any) -> Any:
+        self.declines += 1
+        if type(x) is not Deferred:
+            return operators(x, *others)
+        return (sparing_input(operators) if self.spares_input else operators)(x.finish(), *others)

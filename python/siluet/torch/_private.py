@@ -46,6 +46,13 @@ any_requires_grad = _find("torch._C:_any_requires_grad")
 suggest_memory_format = _find("torch._prims_common:suggest_memory_format")
 base_of = _find("torch:Tensor._base.__get__")
 version_of = _find("torch:Tensor._version.__get__")
+_TensorGuards = _find("torch._C:_dynamo.guards.TensorGuards")
+
+
+def test_for_likeness(*tensors: Tensor) -> Callable[..., bool]:
+    """Tells whether other tensors differ from these in nothing but their addresses and values."""
+    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+
 
 # What a compiler passes in the place of ordinary tensors.
 TRACED_TYPES = (
@@ -197,6 +204,10 @@ def size_in_example(size: Any) -> int:
 def is_compiled(module: nn.Module) -> bool:
     wrapper = getattr(module.forward, "_torchdynamo_orig_callable", None)
     return bool(wrapper or vars(module).get("_compiled_call_impl")) or hasattr(module, "_orig_mod")
+
+
+def is_usage_logging(node: torch.fx.Node) -> bool:
+    return getattr(node.target, "__name__", "") == "_log_api_usage_once"
 
 
 def is_checkpoint(node: torch.fx.Node) -> bool:

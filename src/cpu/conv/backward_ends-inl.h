@@ -16,7 +16,7 @@ class OutputGradient {
     const size_t width = PaddedWidth(patch.channels.Size());
     cpu::ForEachPiece(patch, conv_.OutPixels(), Worker::PiecePixels(width),
                       [&](const Patch& piece, size_t row, size_t image) HWY_ATTR {
-                        LoadPiece(piece, image, {worker.spare[0], width}, rows.From(row));
+                        LoadPiece(worker, piece, image, {worker.spare[0], width}, rows.From(row));
                       });
   }
 
@@ -26,7 +26,7 @@ class OutputGradient {
   }
 
  private:
-  void LoadPiece(const Patch& piece, size_t image, Rows<float> buffer, Rows<float> rows) const {
+  void LoadPiece(Worker& worker, const Patch& piece, size_t image, Rows<float> buffer, Rows<float> rows) const {
     const siluet_conv_result_gradients& given = conv_.given;
     const size_t pixels = piece.pixels.Size();
     const size_t first = piece.channels.begin;
@@ -35,7 +35,7 @@ class OutputGradient {
     const auto per_pixel = PerValue<float>(conv_.OutPixels());
     const auto per_value = PerValue<float>(conv_.batch * conv_.OutPixels());
 
-    ForEachColumn(piece.channels.Size(), [&](Column column) SILUET_LAMBDA {
+    worker.ForEachColumn(piece, 4, [&](Column column) SILUET_LAMBDA {
       const auto scaled = [=](const float* array, size_t at, float factor) SILUET_LAMBDA {
         return array != nullptr ? Mul(column.Load(array + at), Splat<Floats>(factor))
                                 : Splat<Floats>(0);
@@ -141,27 +141,27 @@ class InputGradients {
 
   void StorePiece(Worker& worker, const Patch& piece, size_t image, Rows<float> gradient,
                   Activated activated) const {
-    if (stage_.Gated()) ThroughGate(worker.task, piece, image, gradient, activated.values);
+    if (stage_.Gated()) ThroughGate(worker, piece, image, gradient, activated.values);
 
     const Rows<float> buffer{worker.spare[0], gradient.stride};
     const Rows<const float> x = input_.X().Read(piece, {worker.spare[1], gradient.stride});
     const Rows<float> grad_x = grad_x_.Open(piece, buffer);
     if (wanted_.add_to_x) grad_x_.Read(piece, buffer);
     if (stage_.Activates()) {
-      ThroughNorm<true>(worker.task, piece, gradient, activated, x, grad_x);
+      ThroughNorm<true>(worker, piece, gradient, activated, x, grad_x);
     } else {
-      ThroughNorm<false>(worker.task, piece, gradient, activated, x, grad_x);
+      ThroughNorm<false>(worker, piece, gradient, activated, x, grad_x);
     }
     grad_x_.Write(piece, grad_x.Const());
     if (stage_.AddsFirst()) grad_residual_.Write(piece, gradient.Const());
   }
 
-  void ThroughGate(const cpu::Task& task, const Patch& piece, size_t image, Rows<float> gradient,
+  void ThroughGate(Worker& worker, const Patch& piece, size_t image, Rows<float> gradient,
                    Rows<const float> values) const {
     const size_t pixels = piece.pixels.Size();
     const float* gates = stage_.Gates(image) + piece.channels.begin;
-    double* sums = SumsForGate() ? gates_.At(task, image, piece.channels.begin) : nullptr;
-    ForEachColumn(piece.channels.Size(), [=](Column column) SILUET_LAMBDA {
+    double* sums = SumsForGate() ? gates_.At(worker.task, image, piece.channels.begin) : nullptr;
+    worker.ForEachColumn(piece, 3, [=](Column column) SILUET_LAMBDA {
       const Floats gate = column.Load(gates);
       RunningSum<Floats> sum;
       HWY_UNROLL(2)
@@ -176,14 +176,15 @@ class InputGradients {
 
   // With a residual before the activation, it leaves that one's gradient in `gradient`.
   template <bool kActivates>
-  void ThroughNorm(const cpu::Task& task, const Patch& piece, Rows<float> gradient,
+  void ThroughNorm(Worker& worker, const Patch& piece, Rows<float> gradient,
                    Activated activated, Rows<const float> x, Rows<float> grad_x) const {
     const size_t pixels = piece.pixels.Size();
     const size_t first = piece.channels.begin;
     const Rows<const float> slopes{activated.slopes, activated.values.stride};
     const bool keeps_dz = stage_.AddsFirst();
     const bool adds = wanted_.add_to_x;
-    ForEachColumn(piece.channels.Size(), [&](Column column) SILUET_LAMBDA {
+    const cpu::Task& task = worker.task;
+    worker.ForEachColumn(piece, 8, [&](Column column) SILUET_LAMBDA {
       const Floats mean = Padded(column).Load(stage_.Means() + first);
       const Floats scale = Padded(column).Load(stage_.Scales() + first);
       RunningSum<Floats> plain;

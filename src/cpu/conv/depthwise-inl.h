@@ -132,6 +132,9 @@ class DepthwiseForward : public ForwardPass {
                     .pixels = conv_.out_width,
                     .channels = channels.Size()};
       const Range lines = LinesUnder(y);
+      worker.lookahead.Restart();
+      input_.Announce(in({lines.end, LinesUnder(y + 1).end}), worker.lookahead);
+      output_.Announce(out(y + 1), worker.lookahead);
       for (size_t line = lines.begin; line < lines.end; ++line) {
         const Rows<float> rows = scratch.inputs.Line(line);
         if (line >= loaded) input_.Load(worker, in({line, line + 1}), rows);
@@ -139,10 +142,6 @@ class DepthwiseForward : public ForwardPass {
                        (line + conv_.pad_top - y * conv_.stride) * conv_.size);
       }
       loaded = lines.end;
-
-      worker.lookahead.Restart(window.Work());
-      input_.Announce(in({loaded, LinesUnder(y + 1).end}), worker.lookahead);
-      output_.Announce(out(y), worker.lookahead);
       Correlate(window, scratch.taps.Weights(), scratch.taps.Bias(), scratch.sums,
                 worker.lookahead);
       output_.Store(worker, out(y), scratch.sums);
@@ -238,21 +237,18 @@ class DepthwiseBackward : public BackwardPass {
     const auto out = [&](Range lines) {
       return LinesOf(image, lines, conv_.out_height, conv_.out_width, channels);
     };
-    const size_t loops = size_t{WantsKernel()} + size_t{input_gradients_.AreWanted()};
     size_t loaded = 0;
     for (size_t y = worker.task.units.begin; y < worker.task.units.end; ++y) {
       const Range lines = LinesOver(y);
+      worker.lookahead.Restart();
+      output_gradient_.Announce(out({lines.end, LinesOver(y + 1).end}), worker.lookahead);
+      input_.Announce(in(y + 1), worker.lookahead);
+      input_gradients_.Announce(in(y + 1), worker.lookahead);
       for (size_t line = std::max(loaded, lines.begin); line < lines.end; ++line) {
         output_gradient_.Load(worker, out({line, line + 1}), scratch.gradients.Line(line));
       }
       loaded = lines.end;
       input_.Stage().LoadUngated(worker, input_.X(), in(y), scratch.values.Line(0), scratch.slopes);
-
-      worker.lookahead.Restart(loops * conv_.width *
-                               DivideRoundingUp(channels.Size(), kFloatLanes));
-      output_gradient_.Announce(out({loaded, LinesOver(y + 1).end}), worker.lookahead);
-      input_.Announce(in(y + 1), worker.lookahead);
-      input_gradients_.Announce(in(y + 1), worker.lookahead);
       RunLine(worker, scratch, y, in(y));
     }
   }

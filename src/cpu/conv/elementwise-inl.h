@@ -35,7 +35,10 @@ class ElementwiseForward : public ForwardPass {
   };
 
   void RunTask(Worker& worker, Scratch& scratch) const {
-    ForEachPieceOfTask(worker, partition_, [&](const Patch& piece, const Patch&) HWY_ATTR {
+    ForEachPieceOfTask(worker, partition_, [&](const Patch& piece, const Patch& next) HWY_ATTR {
+      worker.lookahead.Restart();
+      input_.Announce(next, worker.lookahead);
+      output_.Announce(next, worker.lookahead);
       input_.Load(worker, piece, scratch.values);
       output_.Store(worker, piece, scratch.values);
     });
@@ -61,7 +64,11 @@ class ElementwiseBackward : public BackwardPass {
 
   void RunTask(Worker& worker, Scratch& scratch) const {
     const ConvStage& stage = input_.Stage();
-    ForEachPieceOfTask(worker, partition_, [&](const Patch& piece, const Patch&) HWY_ATTR {
+    ForEachPieceOfTask(worker, partition_, [&](const Patch& piece, const Patch& next) HWY_ATTR {
+      worker.lookahead.Restart();
+      output_gradient_.Announce(next, worker.lookahead);
+      input_.Announce(next, worker.lookahead);
+      input_gradients_.Announce(next, worker.lookahead);
       if (stage.Activates() || stage.Gated())
         stage.LoadUngated(worker, input_.X(), piece, scratch.values, scratch.slopes);
       output_gradient_.Load(worker, piece, scratch.gradient);

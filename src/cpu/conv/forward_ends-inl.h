@@ -64,7 +64,7 @@ class Output {
     out_.Write(patch, values.Const());
     if (!Measures() && !Pools()) return;
     if (out_ && conv_.dtype != SILUET_FLOAT32) out_.Read(patch, values);  // as it was rounded
-    if (Measures()) Measure(worker.task, patch, values);
+    if (Measures()) Measure(worker, patch, values);
     if (!Pools()) return;
     stage_.ForEachPiece(patch, values, [&](const Patch& piece, size_t row, size_t image) HWY_ATTR {
       AddColumnSums(values.From(row).Const(), piece.pixels.Size(), piece.channels.Size(),
@@ -87,7 +87,8 @@ class Output {
   bool Pools() const { return conv_.results.pooled != nullptr; }
 
   // Each chunk sums about its own first pixel, so that a large mean does not cancel the variance.
-  void Measure(const cpu::Task& task, const Patch& patch, Rows<float> values) const {
+  void Measure(Worker& worker, const Patch& patch, Rows<float> values) const {
+    const cpu::Task& task = worker.task;
     const size_t first = patch.channels.begin;
     const size_t width = cpu::RoundUp(patch.channels.Size(), kFloatLanes);
     float* centres = centres_.At(task.chunk, first);
@@ -95,10 +96,10 @@ class Output {
       std::copy_n(values.data, width, centres);
     const Tile tile{0, patch.pixels.Size(), values.stride, values.stride, 0};
     const SumArrays sums{plain_.At(task.chunk, first), squares_.At(task.chunk, first)};
-    for (size_t c = 0; c < width; c += kFloatLanes) {
-      const Line<float, Axis::kColumns> line(tile, {c, kFloatLanes});
+    worker.ForEachColumn(patch, 8, [&](Column column) SILUET_LAMBDA {
+      const Line<float, Axis::kColumns> line(tile, Padded(column));
       Passes<float, Axis::kColumns>::AddMomentsOf(line, values.data, centres, sums);
-    }
+    });
   }
 
   void StoreStatistics() const {

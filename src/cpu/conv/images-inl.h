@@ -44,6 +44,16 @@ struct Worker {
   // A stage takes this many pixels through all its steps, within the first-level cache.
   static size_t PiecePixels(size_t row_width) { return std::max<size_t>(kPiece / row_width, 8); }
 
+  // Calls visit(column) for each of a piece's, and prefetches between them. `work` is the
+  // lookahead's, for one vector.
+  template <class Visit>
+  SILUET_INLINE void ForEachColumn(const Patch& piece, size_t work, const Visit& visit) {
+    SILUET_TARGET::ForEachColumn(piece.channels.Size(), [&](Column column) SILUET_LAMBDA {
+      lookahead.Advance(piece.pixels.Size() * work);
+      visit(column);
+    });
+  }
+
   static constexpr size_t kPiece = 3072;
 
   std::array<float*, 2> spare;  // each with room for a piece

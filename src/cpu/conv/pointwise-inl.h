@@ -55,11 +55,11 @@ class PointwiseForward : public ForwardPass {
     const cpu::Factor kernel{conv_.kernel + outputs.begin * conv_.channels, conv_.channels, 1};
     ForEachTile(partition_.PixelsOf(worker.task), tile_pixels_,
                 [&](Range pixels, Range next) HWY_ATTR {
-                  if (std::exchange(scratch.loaded_pixels, pixels) != pixels)
-                    scratch.loaded = input_.View(worker, {pixels, inputs}, scratch.inputs);
-                  worker.lookahead.Restart(pixels.Size() * outputs.Size() * conv_.channels);
+                  worker.lookahead.Restart();
                   input_.Announce({next, inputs}, worker.lookahead);
                   output_.Announce({next, outputs}, worker.lookahead);
+                  if (std::exchange(scratch.loaded_pixels, pixels) != pixels)
+                    scratch.loaded = input_.View(worker, {pixels, inputs}, scratch.inputs);
                   Multiply({.rows = pixels.Size(),
                             .columns = outputs.Size(),
                             .depth = conv_.channels,
@@ -100,8 +100,12 @@ class PointwiseBackward : public BackwardPass {
     const Range outputs{0, conv_.out_channels};
     const Range all_pixels = partition_.PixelsOf(worker.task);
     const ConvStage& stage = input_.Stage();
-    const size_t products = size_t{WantsKernel()} + size_t{input_gradients_.AreWanted()};
     ForEachTile(all_pixels, tile_pixels_, [&](Range pixels, Range next) HWY_ATTR {
+      worker.lookahead.Restart();
+      output_gradient_.Announce({next, outputs}, worker.lookahead);
+      input_.Announce({next, inputs}, worker.lookahead);
+      input_gradients_.Announce({next, inputs}, worker.lookahead);
+
       const Patch patch{pixels, inputs};
       output_gradient_.Load(worker, {pixels, outputs}, scratch.gradient);
       Rows<const float> values = scratch.values.Const();
@@ -111,10 +115,6 @@ class PointwiseBackward : public BackwardPass {
         stage.LoadUngated(worker, input_.X(), patch, scratch.values, scratch.slopes);
       }
 
-      worker.lookahead.Restart(products * pixels.Size() * inputs.Size() * outputs.Size());
-      output_gradient_.Announce({next, outputs}, worker.lookahead);
-      input_.Announce({next, inputs}, worker.lookahead);
-      input_gradients_.Announce({next, inputs}, worker.lookahead);
       if (input_gradients_.AreWanted()) ToInput(worker, scratch, patch);
       if (!WantsKernel()) return;
       stage.Complete(worker, patch, scratch.values);

@@ -111,14 +111,14 @@ class ConvStage {
     const size_t pixels = piece.pixels.Size();
     if (Normalizes()) {
       const size_t first = piece.channels.begin;
-      Map(piece, source, values, [=, this](Column column) SILUET_LAMBDA {
+      Map(worker, piece, source, values, [=, this](Column column) SILUET_LAMBDA {
         const Floats mean = Padded(column).Load(mean_ + first);
         const Floats scale = Padded(column).Load(scale_ + first);
         const Floats bias = Padded(column).Load(bias_ + first);
         return [=](Floats v, size_t) SILUET_LAMBDA { return Normalized(v, mean, scale, bias); };
       });
     } else if (source.data != values.data) {
-      Map(piece, source, values,
+      Map(worker, piece, source, values,
           [](Column) SILUET_LAMBDA { return [](Floats v, size_t) SILUET_LAMBDA { return v; }; });
     }
     if (AddsFirst()) AddResidual(worker, piece, values.Const(), values);
@@ -133,15 +133,21 @@ class ConvStage {
     const cpu::Kernel kernel =
         slopes != nullptr ? FindValueAndSlopeKernel(stage_.activation)
                           : FindKernel(stage_.activation, SILUET_FLOAT32, Direction::kForward);
-    kernel({.parameter = stage_.parameter, .x = values.data, .out = values.data, .slope = slopes},
-           0, pixels * values.stride);
+    const Operands operands{
+        .parameter = stage_.parameter, .x = values.data, .out = values.data, .slope = slopes};
+    constexpr size_t kRun = 24 * kFloatLanes;  // so that prefetches come in short bursts
+    for (size_t begin = 0, end = pixels * values.stride; begin < end; begin += kRun) {
+      const size_t count = std::min(kRun, end - begin);
+      worker.lookahead.Advance(count / kFloatLanes * (slopes != nullptr ? 20 : 14));
+      kernel(operands, begin, begin + count);
+    }
   }
 
   void GateAndAdd(Worker& worker, const Patch& piece, size_t image, Rows<const float> source,
                   Rows<float> values) const {
     if (Gated()) {
       const float* gates = Gates(image) + piece.channels.begin;
-      Map(piece, source, values, [=](Column column) SILUET_LAMBDA {
+      Map(worker, piece, source, values, [=](Column column) SILUET_LAMBDA {
         return [gate = column.Load(gates)](Floats v, size_t) SILUET_LAMBDA { return Mul(v, gate); };
       });
       source = values.Const();
@@ -152,7 +158,7 @@ class ConvStage {
   void AddResidual(Worker& worker, const Patch& piece, Rows<const float> source,
                    Rows<float> values) const {
     const Rows<const float> residual = residual_.Read(piece, {worker.spare[0], values.stride});
-    Map(piece, source, values, [=](Column column) SILUET_LAMBDA {
+    Map(worker, piece, source, values, [=](Column column) SILUET_LAMBDA {
       return [=](Floats v, size_t row)
                  SILUET_LAMBDA { return Add(v, column.Load(residual.At(row))); };
     });
@@ -161,10 +167,10 @@ class ConvStage {
   // values = function(source, row), with a function for each column, which keeps that column's
   // coefficients in registers.
   template <class FunctionOf>
-  static SILUET_INLINE void Map(const Patch& piece, Rows<const float> source, Rows<float> values,
+  static SILUET_INLINE void Map(Worker& worker, const Patch& piece, Rows<const float> source, Rows<float> values,
                                 const FunctionOf& function_of) {
     const size_t pixels = piece.pixels.Size();
-    ForEachColumn(piece.channels.Size(), [&](Column column) SILUET_LAMBDA {
+    worker.ForEachColumn(piece, 3, [&](Column column) SILUET_LAMBDA {
       const auto function = function_of(column);
       HWY_UNROLL(4)
       for (size_t row = 0; row < pixels; ++row) {

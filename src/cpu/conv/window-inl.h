@@ -23,9 +23,6 @@ struct Window {
   size_t count = 0;
   std::array<const float*, SILUET_CONV_MAX_SIZE> lines{};
   std::array<size_t, SILUET_CONV_MAX_SIZE> first_taps{};
-
-  // In the lookahead's units.
-  size_t Work() const { return pixels * DivideRoundingUp(channels, kFloatLanes); }
 };
 
 template <size_t kTaps, size_t kStride>
@@ -91,7 +88,7 @@ class WindowLoops {
     for (size_t pixel = 0; pixel < window.pixels; pixel += kStripPixels) {
       const size_t left = window.pixels - pixel;
       for (size_t c = 0; c < window.channels; c += kFloatLanes) {
-        lookahead.Advance(std::min(left, kStripPixels));
+        lookahead.Advance(kStripPixels * (kTaps + 1) * window.count);
         if (left > kShortStripPixels) {
           visit.template operator()<kStripPixels>(pixel, c);
         } else {
