@@ -33,7 +33,7 @@ target_include_directories(siluet_simulated_cuda PUBLIC .)
 target_link_libraries(siluet_simulated_cuda PRIVATE siluet_objects)
 target_compile_options(siluet_simulated_cuda PRIVATE
   -O1 -ffp-contract=off -fno-strict-aliasing -fsanitize=address,alignment -fno-sanitize-recover=all)
-add_executable(siluet_cuda_tests cuda/norm_test.cc cuda/simulation_test.cc)
+add_executable(siluet_cuda_tests cuda/conv_stage_test.cc cuda/norm_test.cc cuda/simulation_test.cc)
 target_link_libraries(siluet_cuda_tests PRIVATE siluet_objects siluet_simulated_cuda GTest::gtest_main)
 target_link_options(siluet_cuda_tests PRIVATE -fsanitize=address,alignment)
 gtest_discover_tests(siluet_cuda_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)

@@ -1,7 +1,10 @@
 // The C API of the convolution block: a depthwise or 1 × 1 convolution that applies BatchNorm, an
 // activation, a gate and a residual as it loads or stores, and measures its result on the way out.
-// CPU only. Images are channels-last, in float32, bfloat16 or float16; all other arrays are
-// float32. No output may overlap another array.
+// Images are channels-last, in float32, bfloat16 or float16; all other arrays are float32. No
+// output may overlap another array.
+//
+// CUDA has only SILUET_CONV_NONE, on one part and with no strides, no `after`, and a workspace. To
+// measure the mean and the variance behind a stage there, `out` must be stored.
 #ifndef SILUET_CONV_H_
 #define SILUET_CONV_H_
 
@@ -104,7 +107,7 @@ typedef struct siluet_conv_gradients {
 // Enough for forward and for backward.
 SILUET_API siluet_status siluet_conv_workspace_size(const siluet_conv* conv,
                                                     const siluet_conv_part* x, size_t parts,
-                                                    size_t* bytes);
+                                                    const siluet_executor* executor, size_t* bytes);
 
 SILUET_API siluet_status siluet_conv_forward(const siluet_conv* conv, const siluet_conv_part* x,
                                              size_t parts, const siluet_conv_results* results,

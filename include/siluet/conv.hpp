@@ -77,7 +77,7 @@ struct Conv {
     const siluet_conv conv = describe_shape();
     const siluet_conv_part x{nullptr, channels, 0};
     std::size_t bytes = 0;
-    detail::check(siluet_conv_workspace_size(&conv, &x, 1, &bytes));
+    detail::check(siluet_conv_workspace_size(&conv, &x, 1, executor, &bytes));
     return bytes;
   }
 
@@ -130,7 +130,8 @@ struct Conv {
       conv.bias = optional("bias", block.bias, outputs);
       conv.before = block.describe(block.before, block.channels, input.size(), before);
       conv.after = block.describe(block.after, outputs, block.out_size(), after);
-      results = {optional("out", spans.out, block.out_size()), optional("mean", spans.mean, outputs),
+      results = {optional("out", spans.out, block.out_size()),
+                 optional("mean", spans.mean, outputs),
                  optional("variance", spans.variance, outputs),
                  optional("pooled", spans.pooled, block.batch * outputs)};
     }

@@ -157,7 +157,8 @@ struct Norm {
     const std::size_t fan_in = kernel.size() / std::max<std::size_t>(channels, 1);
     detail::check_size("kernel", kernel.size(), channels * fan_in);
     detail::check(siluet_batch_norm_fold(&norm, fan_in, kernel.data(),
-                                         detail::optional("kernel_bias", kernel_bias, channels), executor));
+                                         detail::optional("kernel_bias", kernel_bias, channels),
+                                         executor));
   }
 
  private:

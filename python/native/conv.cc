@@ -88,6 +88,14 @@ class Conv {
     readdress(after_);
   }
 
+  [[nodiscard]] size_t WorkspaceSize(const Executor& executor) const {
+    size_t bytes = 0;
+    detail::check(siluet_conv_workspace_size(&conv_, x_.data(), x_.size(), &executor, &bytes));
+    return bytes;
+  }
+
+  void SetWorkspace(Data workspace) { conv_.workspace = workspace.pointer; }
+
   void Forward(const std::array<Data, 4>& arrays, const Executor& executor) const {
     const auto [out, mean, variance, pooled] = arrays;
     const siluet_conv_results results{out.pointer, Floats(mean), Floats(variance), Floats(pooled)};
@@ -200,6 +208,8 @@ void AddConvKernels(nb::module_& module) {
                     const std::optional<Stage>&, const std::optional<Stage>&>(),
            nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(),
            nb::arg().none(), nb::arg().none())
+      .def("workspace_size", &Conv::WorkspaceSize)
+      .def("set_workspace", &Conv::SetWorkspace)
       .def("forward", &Conv::Forward, Released())
       .def("backward", &Conv::Backward, Released());
   nb::class_<ConvProgram>(module, "ConvProgram")

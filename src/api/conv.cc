@@ -8,9 +8,8 @@
 #include <vector>
 
 #include "api/dispatch.h"
-#include "api/target.h"
-#include "cpu/conv/operands.h"
 #include "runtime/checks.h"
+#include "runtime/conv_operands.h"
 
 namespace siluet {
 namespace {
@@ -32,11 +31,11 @@ void CheckWindow(const siluet_conv& conv) {
     Refuse("stride is ", conv.stride, ", but must be 1 or 2");
 }
 
-cpu::ConvOperands CheckedShapes(const siluet_conv* given, const siluet_conv_part* x, size_t parts) {
+ConvOperands CheckedShapes(const siluet_conv* given, const siluet_conv_part* x, size_t parts) {
   if (parts == 0 || parts > SILUET_CONV_MAX_PARTS) {
     Refuse("x has ", parts, " parts, but must have from 1 to ", SILUET_CONV_MAX_PARTS);
   }
-  cpu::ConvOperands conv{*NotNull("conv", given), {NotNull("x", x), parts}};
+  ConvOperands conv{*NotNull("conv", given), {NotNull("x", x), parts}};
   if (conv.kind > SILUET_CONV_POINTWISE) {
     Refuse("unknown convolution kind number ", static_cast<unsigned>(conv.kind));
   }
@@ -62,8 +61,12 @@ cpu::ConvOperands CheckedShapes(const siluet_conv* given, const siluet_conv_part
 
 class ConvCall {
  public:
-  ConvCall(const siluet_conv* conv, const siluet_conv_part* x, size_t parts)
-      : conv_(CheckedShapes(conv, x, parts)), kernels_(ActiveTarget().conv()) {}
+  ConvCall(const siluet_conv* conv, const siluet_conv_part* x, size_t parts,
+           const Executor* executor)
+      : conv_(CheckedShapes(conv, x, parts)),
+        executor_(executor),
+        backend_(BackendFor(executor, conv_.dtype)),
+        kernels_(backend_.Conv()) {}
 
   size_t WorkspaceSize() {
     conv_.workspace = nullptr;
@@ -71,7 +74,7 @@ class ConvCall {
     return std::max(kernels_.Forward(conv_, nullptr), kernels_.Backward(conv_, nullptr));
   }
 
-  void Forward(const siluet_conv_results* results, const Executor* executor) {
+  void Forward(const siluet_conv_results* results) {
     conv_.results = *NotNull("results", results);
     AddInputs();
     if ((results->mean == nullptr) != (results->variance == nullptr)) {
@@ -81,11 +84,11 @@ class ConvCall {
     AddOutput(Floats("mean", results->mean, conv_.out_channels));
     AddOutput(Floats("variance", results->variance, conv_.out_channels));
     AddOutput(Floats("pooled", results->pooled, conv_.batch * conv_.out_channels));
-    Run(&cpu::ConvKernels::Forward, executor);
+    Run(&ConvKernels::Forward);
   }
 
   void Backward(const siluet_conv_results* results, const siluet_conv_result_gradients* given,
-                const siluet_conv_gradients* wanted, const Executor* executor) {
+                const siluet_conv_gradients* wanted) {
     conv_.given = *NotNull("given", given);
     conv_.wanted = *NotNull("wanted", wanted);
     if (conv_.after != nullptr) Refuse("a stage after the convolution has no backward pass");
@@ -97,7 +100,7 @@ class ConvCall {
     }
     AddGivenGradients();
     AddWantedGradients();
-    Run(&cpu::ConvKernels::Backward, executor);
+    Run(&ConvKernels::Backward);
   }
 
  private:
@@ -174,7 +177,7 @@ class ConvCall {
 
   void AddWantedGradients() {
     const siluet_conv_gradients& wanted = conv_.wanted;
-    const siluet_conv_stage before = conv_.before != nullptr ? *conv_.before : siluet_conv_stage{};
+    const siluet_conv_stage before = StageOrNone(conv_.before);
     const auto add = [&](const char* name, const void* of, float* gradient, size_t count) {
       if (gradient != nullptr && of == nullptr && count > 0)
         Refuse(name, " is wanted, but there is no such array");
@@ -198,22 +201,23 @@ class ConvCall {
     AddOutput(InImages("the residual's gradient", wanted.before_residual, conv_.channels));
   }
 
-  void Run(size_t (cpu::ConvKernels::*pass)(const cpu::ConvOperands&, const Executor*) const,
-           const Executor* executor) {
-    CpuBackendFor(executor, "the convolution block");
+  void Run(size_t (ConvKernels::*pass)(const ConvOperands&, const Executor*) const) {
     if (conv_.batch == 0) return ZeroSums();
+    if (IsCuda(executor_)) NotNull("the workspace, which CUDA needs,", conv_.workspace);
     std::unique_ptr<char[]> workspace;
     if (conv_.workspace == nullptr) {
-      workspace = std::make_unique_for_overwrite<char[]>((kernels_.*pass)(conv_, executor));
+      workspace = std::make_unique_for_overwrite<char[]>((kernels_.*pass)(conv_, executor_));
       conv_.workspace = workspace.get();
     }
-    (kernels_.*pass)(conv_, executor);
+    (kernels_.*pass)(conv_, executor_);
   }
 
   // The sums over an empty batch.
   void ZeroSums() const {
-    const auto zero = [](std::initializer_list<float*> arrays, size_t count) {
-      for (float* array : arrays) std::fill_n(array, array != nullptr ? count : 0, 0);
+    const auto zero = [&](std::initializer_list<float*> arrays, size_t count) {
+      for (float* array : arrays) {
+        if (array != nullptr) backend_.Zero(array, count * sizeof(float), executor_);
+      }
     };
     const siluet_conv_gradients& wanted = conv_.wanted;
     if (conv_.given.variance == nullptr)
@@ -224,8 +228,10 @@ class ConvCall {
          conv_.channels);
   }
 
-  cpu::ConvOperands conv_;
-  const cpu::ConvKernels& kernels_;
+  ConvOperands conv_;
+  const Executor* executor_;
+  const Backend& backend_;
+  const ConvKernels& kernels_;
   std::vector<Array> arrays_;  // all that the call reads or writes
 };
 
@@ -233,15 +239,17 @@ class ConvCall {
 }  // namespace siluet
 
 siluet_status siluet_conv_workspace_size(const siluet_conv* conv, const siluet_conv_part* x,
-                                         size_t parts, size_t* bytes) {
-  return siluet::StatusOf(
-      [&] { *siluet::NotNull("bytes", bytes) = siluet::ConvCall(conv, x, parts).WorkspaceSize(); });
+                                         size_t parts, const siluet_executor* executor,
+                                         size_t* bytes) {
+  return siluet::StatusOf([&] {
+    *siluet::NotNull("bytes", bytes) = siluet::ConvCall(conv, x, parts, executor).WorkspaceSize();
+  });
 }
 
 siluet_status siluet_conv_forward(const siluet_conv* conv, const siluet_conv_part* x, size_t parts,
                                   const siluet_conv_results* results,
                                   const siluet_executor* executor) {
-  return siluet::StatusOf([&] { siluet::ConvCall(conv, x, parts).Forward(results, executor); });
+  return siluet::StatusOf([&] { siluet::ConvCall(conv, x, parts, executor).Forward(results); });
 }
 
 siluet_status siluet_conv_backward(const siluet_conv* conv, const siluet_conv_part* x, size_t parts,
@@ -250,5 +258,5 @@ siluet_status siluet_conv_backward(const siluet_conv* conv, const siluet_conv_pa
                                    const siluet_conv_gradients* wanted,
                                    const siluet_executor* executor) {
   return siluet::StatusOf(
-      [&] { siluet::ConvCall(conv, x, parts).Backward(results, given, wanted, executor); });
+      [&] { siluet::ConvCall(conv, x, parts, executor).Backward(results, given, wanted); });
 }

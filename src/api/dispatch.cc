@@ -12,9 +12,9 @@ namespace {
 // Only its address is used.
 [[noreturn]] void MarkOfCuda(void*, int64_t, siluet_tasks, void*) { std::abort(); }
 
-bool IsCuda(const Executor* executor) { return executor != nullptr && executor->run == MarkOfCuda; }
-
 }  // namespace
+
+bool IsCuda(const Executor* executor) { return executor != nullptr && executor->run == MarkOfCuda; }
 
 const Backend& BackendFor(const Executor* executor, siluet_dtype dtype) {
   if (!IsCuda(executor) || dtype == SILUET_FLOAT64) return CpuBackendFor(executor, "float64");

@@ -8,4 +8,6 @@ namespace siluet {
 const Backend& BackendFor(const Executor* executor, siluet_dtype dtype);
 const CpuBackend& CpuBackendFor(const Executor* executor, const char* job);
 
+bool IsCuda(const Executor* executor);
+
 }  // namespace siluet

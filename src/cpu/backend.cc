@@ -39,7 +39,7 @@ HWY_BEFORE_NAMESPACE();
 namespace siluet::SILUET_TARGET {
 
 const cpu::DenseKernels& GetDenseKernels();
-const cpu::ConvKernels& GetConvKernels();
+const ConvKernels& GetConvKernels();
 
 namespace {
 
@@ -150,6 +150,8 @@ class TargetBackend final : public CpuBackend {
     });
   }
 
+  const ConvKernels& Conv() const override { return GetConvKernels(); }
+
   void Zero(void* data, size_t bytes, const Executor*) const override {
     std::fill_n(static_cast<char*>(data), bytes, 0);
   }
@@ -201,7 +203,7 @@ std::span<const Target> Targets() {
   [[maybe_unused]] static const int64_t supported = hwy::SupportedTargets();
 #define SILUET_ENTRIES(CHOOSE)                                                  \
   CHOOSE(FindKernel), CHOOSE(FindGatedKernel), CHOOSE(FindValueAndSlopeKernel), \
-      CHOOSE(GetBackend), CHOOSE(GetDenseKernels), CHOOSE(GetConvKernels)
+      CHOOSE(GetBackend), CHOOSE(GetDenseKernels)
   static const std::array targets{
 #if HWY_TARGETS & HWY_AVX3
       Target{"avx512", (supported & HWY_AVX3) != 0, SILUET_ENTRIES(HWY_CHOOSE_AVX3)},

@@ -1,10 +1,9 @@
-// The kernels of cpu/conv/operands.h. Highway includes this file again for each target.
+// The kernels of runtime/conv_operands.h. Highway includes this file again for each target.
 
 #include <cstring>
 #include <span>
 #include <utility>
 
-#include "cpu/conv/operands.h"
 #include "cpu/conv/partition.h"
 #include "cpu/conv/workspace.h"
 #include "cpu/highway_targets.h"
@@ -12,6 +11,7 @@
 #include "cpu/prefetch.h"
 #include "cpu/targets.h"
 #include "math/prelude.h"
+#include "runtime/conv_operands.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -23,6 +23,7 @@
 HWY_BEFORE_NAMESPACE();
 #include "cpu/vocabulary-inl.h"
 #include "formulas/all-inl.h"
+#include "formulas/conv_stage-inl.h"
 #include "cpu/storage-inl.h"
 #include "cpu/stage-inl.h"
 #include "cpu/lines-inl.h"
@@ -43,20 +44,20 @@ namespace {
 
 // Returns the workspace that the pass needs. If it is given one, it also runs the pass.
 template <class Pass>
-size_t Run(const cpu::ConvOperands& conv, const Executor* executor) {
+size_t Run(const ConvOperands& conv, const Executor* executor) {
   PassRunner<Pass> runner(conv, conv.workspace);
   if (conv.workspace != nullptr) runner.Run(executor);
   return runner.WorkspaceBytes();
 }
 
-class TargetConvKernels final : public cpu::ConvKernels {
-  size_t Forward(const cpu::ConvOperands& conv, const Executor* executor) const override {
+class TargetConvKernels final : public ConvKernels {
+  size_t Forward(const ConvOperands& conv, const Executor* executor) const override {
     if (conv.kind == SILUET_CONV_DEPTHWISE) return Run<DepthwiseForward>(conv, executor);
     if (conv.kind == SILUET_CONV_POINTWISE) return Run<PointwiseForward>(conv, executor);
     return Run<ElementwiseForward>(conv, executor);
   }
 
-  size_t Backward(const cpu::ConvOperands& conv, const Executor* executor) const override {
+  size_t Backward(const ConvOperands& conv, const Executor* executor) const override {
     if (conv.kind == SILUET_CONV_NONE) return Run<ElementwiseBackward>(conv, executor);
     const bool skips_bias = conv.workspace != nullptr && conv.wanted.bias == nullptr;
     const size_t for_bias = skips_bias ? 0 : Run<BiasBackward>(conv, executor);
@@ -68,7 +69,7 @@ class TargetConvKernels final : public cpu::ConvKernels {
 
 }  // namespace
 
-const cpu::ConvKernels& GetConvKernels() {
+const ConvKernels& GetConvKernels() {
   static constexpr TargetConvKernels kKernels;
   return kKernels;
 }

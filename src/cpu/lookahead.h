@@ -8,10 +8,12 @@
 #include <cstdint>
 #include <utility>
 
+#include "cpu/prefetch.h"
 #include "runtime/operands.h"
 
-extern "C" { __attribute__((visibility("default"))) inline int knob[16]; }
 namespace siluet::cpu {
+
+enum class Use : uint8_t { kRead, kWrite };
 
 class Lookahead {
  public:
@@ -23,10 +25,10 @@ class Lookahead {
   }
 
   // Runs of `bytes` each, `stride` bytes apart.
-  void Add(uintptr_t start, size_t bytes, size_t runs, size_t stride) {
+  void Add(Use use, uintptr_t start, size_t bytes, size_t runs, size_t stride) {
     if (count_ == regions_.size() || bytes * runs == 0) return;
     if (stride < bytes + kLineBytes) bytes += (std::exchange(runs, 1) - 1) * stride;
-    regions_[count_++] = {start, 0, bytes, runs, stride};
+    regions_[count_++] = {start, 0, bytes, runs, stride, use};
     lines_per_work_ += static_cast<float>(DivideRoundingUp(bytes, kLineBytes) * runs) * per_work_;
   }
 
@@ -40,9 +42,13 @@ class Lookahead {
       Region& region = regions_[current_];
       size_t done = region.done;
       for (; lines > 0 && done < region.bytes; --lines, done += kLineBytes) {
-        // Into the second-level cache, since the first is full of what is being computed.
         // NOLINTNEXTLINE(performance-no-int-to-ptr)
-        __builtin_prefetch(reinterpret_cast<const char*>(region.start + done), 0, 2);
+        const auto* line = reinterpret_cast<const char*>(region.start + done);
+        if (region.use == Use::kWrite) {
+          PrefetchToWrite(line);
+        } else {  // into the second-level cache, since the first is full of what is being computed
+          __builtin_prefetch(line, 0, 2);
+        }
       }
       region.done = done;
       if (done < region.bytes) return;
@@ -61,6 +67,7 @@ class Lookahead {
     size_t bytes;
     size_t runs;
     size_t stride;
+    Use use;
   };
 
   std::array<Region, 16> regions_;

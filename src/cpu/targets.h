@@ -9,7 +9,6 @@
 
 namespace siluet::cpu {
 
-class ConvKernels;
 class DenseKernels;
 
 // Computes elements [begin, end) on the calling thread, in the default floating-point modes.
@@ -23,7 +22,6 @@ struct Target {
   Kernel (*value_and_slope_kernel)(siluet_activation) = nullptr;  // in float32
   const CpuBackend& (*backend)() = nullptr;
   const DenseKernels& (*dense)() = nullptr;
-  const ConvKernels& (*conv)() = nullptr;
 };
 
 // Every target of this build, the fastest first. The last is always supported.

@@ -6,8 +6,8 @@ if(NOT SILUET_CUDA)
 endif()
 
 add_library(siluet_cuda OBJECT
-  backend.cc channel_norm_backward.cu channel_norm_forward.cu elementwise.cu gated.cu
-  layer_norm_backward.cu layer_norm_forward.cu)
+  backend.cc channel_norm_backward.cu channel_norm_forward.cu conv_stage.cu elementwise.cu
+  gated.cu layer_norm_backward.cu layer_norm_forward.cu)
 target_link_libraries(siluet_cuda PRIVATE siluet_objects PUBLIC CUDA::cudart_static)
 # As on the CPU, the compiler may not fuse what the formulas keep apart.
 target_compile_options(siluet_cuda PRIVATE

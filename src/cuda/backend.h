@@ -23,6 +23,7 @@ class DeviceBackend final : public Backend {
   void GroupForward(const NormOperands&, const void* x, void* out, const Executor*) const override;
   void GroupBackward(const NormOperands&, GradientInputs, void* grad_x, ParameterGradients,
                      const Executor*) const override;
+  const ConvKernels& Conv() const override;
   void Zero(void* data, size_t bytes, const Executor*) const override;
 };
 

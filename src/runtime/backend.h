@@ -11,6 +11,8 @@ namespace siluet {
 
 using Executor = siluet_executor;
 
+class ConvKernels;
+
 // A gradient and the input at which it is taken.
 struct GradientInputs {
   const void* grad;
@@ -70,6 +72,8 @@ class Backend {
                             const Executor*) const = 0;
   virtual void GroupBackward(const NormOperands&, GradientInputs, void* grad_x, ParameterGradients,
                              const Executor*) const = 0;
+
+  virtual const ConvKernels& Conv() const = 0;
 
   virtual void Zero(void* data, size_t bytes, const Executor*) const = 0;
 

@@ -154,8 +154,10 @@ class ConvReference {
       const size_t line = pixel / conv_.out_width();
       for (size_t tap = 0; tap < taps; ++tap) {
         // In the padding above or to the left, these wrap round and are then too large.
-        const size_t y = line % conv_.out_height() * conv_.stride + tap / conv_.size - conv_.padding;
-        const size_t x = pixel % conv_.out_width() * conv_.stride + tap % conv_.size - conv_.padding;
+        const size_t y =
+            line % conv_.out_height() * conv_.stride + tap / conv_.size - conv_.padding;
+        const size_t x =
+            pixel % conv_.out_width() * conv_.stride + tap % conv_.size - conv_.padding;
         if (y >= conv_.height || x >= conv_.width) continue;
         const size_t image = line / conv_.out_height();
         visit(((image * conv_.height + y) * conv_.width + x) * channels + c, c * taps + tap, o);

@@ -177,11 +177,16 @@ void RunConv(Memory& memory, siluet_conv conv, size_t channels) {
 
   float* variance = floats(channels);
   std::fill_n(variance, channels, 2);
-  const siluet_conv_stage before{SILUET_SILU,      0,
-                                 1e-5,             floats(channels),
-                                 variance,         floats(channels),
-                                 floats(channels), floats(conv.batch * channels),
-                                 images(channels), 0,
+  const siluet_conv_stage before{SILUET_SILU,
+                                 0,
+                                 1e-5,
+                                 floats(channels),
+                                 variance,
+                                 floats(channels),
+                                 floats(channels),
+                                 floats(conv.batch * channels),
+                                 images(channels),
+                                 0,
                                  conv.stride == 1};
   conv.dtype = kDtype<T>;
   conv.before = &before;

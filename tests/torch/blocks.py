@@ -7,9 +7,9 @@ import siluet.torch as st
 
 
 class Conv(nn.Module):
-    def __init__(self, channels):
+    def __init__(self, channels, size=1):
         super().__init__()
-        self.conv = nn.Conv2d(channels, channels, 1, bias=False)
+        self.conv = nn.Conv2d(channels, channels, size, padding=size // 2, bias=False)
         self.bn = nn.BatchNorm2d(channels)
         self.act = nn.SiLU()
 

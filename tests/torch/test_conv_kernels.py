@@ -56,7 +56,9 @@ def calls(draw, kind, dtype):
         window, kernel = Window(kind), torch.randn(outputs, channels, 1, 1) / channels**0.5
     else:
         size = draw(some.integers(2, 7))
-        padding = [draw(some.integers(max(size - n + 1, 0) // 2, size + 1)) for n in (height, width)]
+        padding = [
+            draw(some.integers(max(size - n + 1, 0) // 2, size + 1)) for n in (height, width)
+        ]
         window = Window(kind, size, draw(some.integers(1, 2)), *padding)
         kernel = torch.randn(channels, 1, size, size) / size
     bias = torch.randn(len(kernel)) if draw(some.booleans()) else None

@@ -80,7 +80,10 @@ def test_yolo_can_still_fold_its_norms():
     patched = st.patch(copy.deepcopy(plain))
     assert distance(patched.fuse(verbose=False)(x), plain(x)) < 1e-5
     found = st.report(patched, torch.rand(1, 3, 320, 320))
-    assert (set(found.elements["fused"]), found.share > 0.95) == ({"silu"}, True)
+    assert (set(found.elements["fused"]), found.share > 0.95) == (
+        {"silu", "convolution + silu"},
+        True,
+    )
 
 
 def test_yolo_trains_fused_twice_and_its_checkpoint_needs_no_siluet(tmp_path):

@@ -33,17 +33,17 @@ def test_patching_changes_nothing_that_is_saved_and_can_be_undone():
     assert st.patch(st.patch(model)) is model
     assert (list(model.state_dict()), repr(model)) == (keys, text)
     assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
-    expected = ["_ActivateBackward", "_GatedBackward", *["_NormalizeBackward"] * 4]
-    assert kernels_in(model(images())) == expected
+    expected = {"_ActivateBackward", "_ConvolveBackward", "_GatedBackward", "_NormalizeBackward"}
+    assert set(kernels_in(model(images()))) == {*expected, "_RelayBackward"}
     assert kernels_in(st.unpatch(model)(images())) == []
     assert [set(vars(module)) for module in model.modules()] == attributes
 
 
 def test_a_part_can_be_unpatched():
     model = st.patch(nn.Sequential(Conv(8), Conv(8)))
-    assert len(kernels_in(model(images()))) == 2
+    assert st.report(model, images()).share == 1
     st.unpatch(model[0])
-    assert len(kernels_in(model(images()))) == 1
+    assert kernels_in(model(images())) == ["_NormalizeBackward"]
 
 
 def test_copies_are_patched_and_independent():

@@ -14,7 +14,7 @@ from checks import DOORS, assert_near, kernels_in, saved_bytes, step, twins
 
 
 def convolutions():
-    return nn.Sequential(Conv(8), Conv(8), nn.Conv2d(8, 6, 3, 2, 1, groups=2))
+    return nn.Sequential(Conv(8, 3), Conv(8, 3), nn.Conv2d(8, 6, 3, 2, 1, groups=2))
 
 
 @pytest.mark.parametrize("autocast", [False, True])

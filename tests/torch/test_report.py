@@ -32,7 +32,7 @@ def test_a_run_counts_the_elements_of_functions_too():
 
 def test_without_inputs_it_reads_the_code_and_says_so():
     found = st.report(st.patch(Branching()))
-    assert (found.share, found.fused) == (None, {"block.act": "BatchNorm + activation"})
+    assert (found.share, found.fused) == (None, {"block.act": "convolution block"})
     assert "any function that it calls is left" in found.left[""]
     assert "Give example inputs" in str(found)
     assert not st.report(network()).fused

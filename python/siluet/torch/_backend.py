@@ -23,7 +23,7 @@ def _graphs_in(module: fx.GraphModule) -> list[fx.GraphModule]:
 
 
 def _detach_new_tensors(graph: fx.Graph) -> None:
-    """`x.new_empty` needs only x's type and device, but as its user would keep x out of a fusion."""
+    """`x.new_empty` needs only x's type and device, but as a user would keep x out of a fusion."""
     for node in graph.find_nodes(op="call_method", target="new_empty"):
         if type(example := node.meta.get("example_value")) in _private.TRACED_TYPES:
             options = {**node.kwargs, "dtype": example.dtype, "device": example.device}

@@ -1,8 +1,8 @@
 """The convolution block under autograd.
 
 A block's BatchNorm and activation are not applied to its result, if the next block can apply them
-as it loads. The statistics then pass between the two as tensors with gradients of their own, so each
-call is an ordinary function of its inputs, and the activated images are never stored.
+as it loads. The statistics then pass between the two as tensors with gradients of their own, so
+each call is an ordinary function of its inputs, and the activated images are never stored.
 """
 
 import threading
@@ -56,7 +56,7 @@ class _Convolve(Function):
         out, mean, *saved = _recompute.take_saved(ctx)
         wanted = ctx.needs_input_grad[1:]
         if any(needs_expression(grad, saved[-1]) for grad in grads):
-            with torch.autocast("cpu", enabled=False):
+            with torch.autocast(saved[-1].device.type, enabled=False):
                 found = [*differentiate(lambda *v: ctx.call.holding(v).expression(), saved, grads)]
         else:
             if out is not None:

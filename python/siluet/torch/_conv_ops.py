@@ -15,7 +15,7 @@ from torch import Tensor
 from siluet._catalog import ACTIVATIONS
 from siluet._core import kernels
 from siluet.torch._expressions import IDENTITY, Activation, Maybe
-from siluet.torch._runtime import CPU_EXECUTOR, DTYPES, with_huge_pages
+from siluet.torch._runtime import DTYPES, launch, with_huge_pages
 
 
 class Stage(NamedTuple):
@@ -140,7 +140,9 @@ def pixel_stride(x: Tensor) -> int:
         and (of_line == width * of_pixel or height == 1)
         and (of_image == height * width * of_pixel or batch == 1)
     )
-    return of_pixel if is_regular and of_pixel >= channels else 0
+    # The kernels for a GPU take no gaps between pixels.
+    fits = of_pixel == channels or (of_pixel > channels and x.is_cpu)
+    return of_pixel if is_regular and fits else 0
 
 
 def with_pixel_stride(x: Tensor) -> Tensor:
@@ -184,19 +186,26 @@ def bind(call: Call, after: Stage = NO_STAGE) -> Any:
     )
 
 
+def _launch(x: Tensor, block: Any, step: str, *arguments: Any) -> None:
+    if not x.is_cpu:
+        workspace = x.new_empty(launch(x, block.workspace_size), dtype=torch.uint8)
+        block.set_workspace(workspace)
+    launch(x, getattr(block, step), *arguments)
+
+
 def forward(call: Call, after: Stage = NO_STAGE) -> list[Tensor]:
-    """The images, and then the mean and the variance, or the pooled means, if the call has those."""
+    """The images, and then the mean and the variance, or the pooled means, if there are any."""
     x, gives = call.parts[0], call.gives
     shape = call.window.shape_of_result(x, call.kernel)
     if gives is Gives.POOLED:
         pooled = _new_floats(x, *shape[:2], 1, 1)
-        bind(call).forward((None, None, None, pooled), CPU_EXECUTOR)
+        _launch(x, bind(call), "forward", (None, None, None, pooled))
         return [x, pooled]
     out = None if gives is Gives.STATISTICS else new_images(x, shape)
     mean = variance = None
     if gives is not Gives.IMAGES:
         mean, variance = _new_floats(x, shape[1]), _new_floats(x, shape[1])
-    bind(call, after).forward((out, mean, variance, None), CPU_EXECUTOR)
+    _launch(x, bind(call, after), "forward", (out, mean, variance, None))
     return [result for result in (x if out is None else out, mean, variance) if result is not None]
 
 
@@ -222,5 +231,5 @@ def backward(
     pools = call.gives is Gives.POOLED
     measured = (None, None, *of_measurements) if pools else (*of_measurements, None, None, None)
     given = _strided(None if pools else grad), measured[:3]
-    bind(call).backward((out, mean), *given, of_x, pools and wants_x, of_others, CPU_EXECUTOR)
+    _launch(grad, bind(call), "backward", (out, mean), *given, of_x, pools and wants_x, of_others)
     return [*of_others, *(of_x or [None] * len(call.parts))]

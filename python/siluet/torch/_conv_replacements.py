@@ -18,11 +18,15 @@ from siluet.torch._replacements import Context
 from siluet.torch._runtime import USUAL_CALLS, is_eager, is_plain, records
 
 _CHANNELS_LAST, _CHANNELS_FIRST = torch.channels_last, torch.contiguous_format
-_STORED_TYPES = (torch.float32, torch.bfloat16)
+_STORED_TYPES = (torch.float32, torch.bfloat16, torch.float16)
 _POINTWISE = Window(ConvKind.POINTWISE)
 
-# Past this many weights the product takes nearly all the time, and oneDNN's is as fast.
-_MOST_POINTWISE_WEIGHTS = 1 << 19
+# Alone, oneDNN's product is about a tenth faster, except on so few pixels that it spends its time
+# on reordering weights. Fusion makes up for that while the product is short beside its images:
+# these are the most multiplications for each element that is read or written. By measurement.
+_FEW_PIXELS = 512
+_MOST_MULTIPLICATIONS = 320
+_MOST_MULTIPLICATIONS_BESIDE_RELU = 48  # Where there is little work to share.
 
 
 def _may_run() -> bool:
@@ -32,12 +36,16 @@ def _may_run() -> bool:
 
 def _layout_of(x: Any) -> torch.memory_format | None:
     """None unless x is images that the kernels take, and that clearly have one of the layouts."""
-    if not (is_plain(x) and x.is_cpu and x.dtype in _STORED_TYPES and x.dim() == 4):
+    if not (is_plain(x) and x.dtype in _STORED_TYPES and x.dim() == 4):
         return None
     batch, channels, height, width = x.shape
     if batch == 0 or channels < 2 or height * width < 2:
         return None
     return _CHANNELS_LAST if pixel_stride(x) else _CHANNELS_FIRST if x.is_contiguous() else None
+
+
+def _is_beside(x: Tensor, other: Any) -> bool:
+    return is_plain(other) and other.get_device() == x.get_device()
 
 
 def _as_deferred(x: Tensor | Deferred) -> Deferred | None:
@@ -58,7 +66,7 @@ def _as_floats(model: Tensor, axis: int, dtype: torch.dtype, *arrays: Any) -> An
     if USUAL_CALLS.are_floats(model, axis, given):
         return arrays
     shape = (model.size(axis),)
-    if not all(is_plain(a) and a.is_cpu and a.shape == shape for a in given):
+    if not all(_is_beside(model, a) and a.shape == shape for a in given):
         return None
     if {array.dtype for array in given} not in ({dtype}, {torch.float32}, set()):
         return None
@@ -67,10 +75,10 @@ def _as_floats(model: Tensor, axis: int, dtype: torch.dtype, *arrays: Any) -> An
 
 def _is_kernel_for(x: Tensor, kernel: Any, bias: Any) -> bool:
     """Whether PyTorch would convolve these types, and give x's."""
-    if not (is_plain(kernel) and kernel.is_cpu and kernel.dim() == 4):
+    if not (_is_beside(x, kernel) and kernel.dim() == 4):
         return False
-    if torch.is_autocast_enabled("cpu"):
-        return x.dtype is torch.get_autocast_dtype("cpu") and kernel.dtype in _STORED_TYPES
+    if torch.is_autocast_enabled(device := "cpu" if x.is_cpu else "cuda"):
+        return x.dtype is torch.get_autocast_dtype(device) and kernel.dtype in _STORED_TYPES
     return kernel.dtype is x.dtype and (bias is None or getattr(bias, "dtype", None) is x.dtype)
 
 
@@ -81,7 +89,7 @@ def _pair(value: Any) -> tuple[Any, ...]:
 def _window_of(
     x: Tensor, channels: int, kernel: Tensor, stride: Any, padding: Any, groups: Any
 ) -> Window | None:
-    """None if there is no kernel for this convolution, or oneDNN's is faster."""
+    """None if there is no kernel for this convolution."""
     outputs, inputs, size, across = kernel.shape
     stride = _pair(stride)
     if size != across or stride not in ((1, 1), (2, 2)):
@@ -92,9 +100,7 @@ def _window_of(
     padding = _pair(padding)
     if groups == 1:
         is_pointwise = size == 1 and inputs == channels and stride[0] == 1 and padding == (0, 0)
-        # For bfloat16, oneDNN has instructions that multiply pairs.
-        wins = x.dtype is torch.float32 and channels < inputs * outputs <= _MOST_POINTWISE_WEIGHTS
-        return _POINTWISE if is_pointwise and wins else None
+        return _POINTWISE if is_pointwise and outputs > 1 else None
     if not (groups == channels == outputs and inputs == 1 and len(padding) == 2):
         return None
     if not (2 <= size <= kernels.WIDEST_CONV_KERNEL and min(padding) >= 0):
@@ -102,6 +108,18 @@ def _window_of(
     window = Window(ConvKind.DEPTHWISE, size, stride[0], *padding)
     height, width = window.shape_of_result(x, kernel)[2:]
     return window if min(height, width) > 0 and height * width > 1 else None
+
+
+def _pointwise_wins(parts: Sequence[Tensor], kernel: Tensor, before: Stage, after: Stage) -> bool:
+    x, (outputs, inputs) = parts[0], kernel.shape[:2]
+    if x.dtype is not torch.float32:
+        return False  # For 16 bits, oneDNN has instructions that multiply pairs.
+    if x.numel() <= _FEW_PIXELS * x.size(1):
+        return True
+    is_plain_relu = {before.activation.name, after.activation.name} <= {"relu", "identity"}
+    shares_little = is_plain_relu and before.gate is None and len(parts) == 1
+    most = _MOST_MULTIPLICATIONS_BESIDE_RELU if shares_little else _MOST_MULTIPLICATIONS
+    return inputs * outputs <= most * (inputs + outputs)
 
 
 def _norm_stage(
@@ -147,10 +165,12 @@ def _with_residual(
     dtype = like.x.dtype
     if _layout_of(other) is not like.layout or other.shape != shape or other.dtype is not dtype:
         return None
+    if not _is_beside(like.x, other):
+        return None
     if residual_first and torch.is_grad_enabled() and "other" not in context.confined:
         return None  # Backward would need it, and PyTorch's leaves the model free to change it.
     if scale is not None:
-        if not (is_plain(scale) and scale.is_cpu and scale.dtype is dtype):
+        if not (_is_beside(other, scale) and scale.dtype is dtype):
             return None
         if scale.shape not in ((shape[0], 1, 1, 1), (*shape[:2], 1, 1)):
             return None
@@ -158,17 +178,13 @@ def _with_residual(
     return stage._replace(residual_first=residual_first, gate=scale, residual=_channels_last(other))
 
 
-def _concatenated(parts: Sequence[Any], context: Context) -> Sequence[Tensor] | None:
-    """Those of a `cat`, if the kernel can read them where they are."""
-    if len(parts) > kernels.MOST_CONV_PARTS or any(
-        _layout_of(x) is not _CHANNELS_LAST for x in parts
-    ):
-        return None
-    if len({(x.dtype, x.size(0), x.shape[2:]) for x in parts}) > 1:
-        return None
-    # Backward keeps them, where PyTorch's keeps a copy.
-    is_safe = "parts" in context.confined or not torch.is_grad_enabled()
-    return parts if is_safe else [torch.cat(list(parts), 1)]
+def _can_read_in_place(parts: Sequence[Any]) -> bool:
+    """Whether the kernel can do without their `cat`."""
+    return (
+        len(parts) <= kernels.MOST_CONV_PARTS
+        and all(_layout_of(x) is _CHANNELS_LAST and x.is_cpu for x in parts)
+        and len({(x.dtype, x.size(0), x.shape[2:]) for x in parts}) == 1
+    )
 
 
 def _result(deferred: Deferred, context: Context) -> Tensor | Deferred:
@@ -195,9 +211,11 @@ def convolution(
     if source is None or not _is_kernel_for(source.x, kernel, kernel_bias):
         return None
     first, before, layout = source
+    if not first.is_cpu:
+        return None
     channels = first.size(1)
     if parts is not None:
-        if (parts := _concatenated(parts, context)) is None:
+        if not _can_read_in_place(parts):
             return None
         channels = sum(part.size(1) for part in parts)
     window = _window_of(first, channels, kernel, stride, padding, groups)
@@ -213,6 +231,8 @@ def convolution(
     if biases is None or norm is None:
         return None
     after, tracking = norm
+    if window is _POINTWISE and not _pointwise_wins(parts or [first], kernel, before, after):
+        return None
     if other is not None:
         shape, like = window.shape_of_result(first, kernel), Deferred(first, after, layout)
         joined = _with_residual(after, like, shape, context, other, scale, residual_first)
@@ -220,6 +240,8 @@ def convolution(
             return None
         after = joined
 
+    if parts and torch.is_grad_enabled() and "parts" not in context.confined:
+        parts = [torch.cat(list(parts), 1)]  # The model may change them before backward.
     inputs = parts or [first if source.layout is _CHANNELS_LAST else _channels_last(first)]
     call = Call(inputs, before, window, kernel.float().contiguous(), biases[0])
     if tracking:
@@ -231,32 +253,49 @@ def convolution(
     return _result(Deferred(out, after, layout), context)
 
 
-def deferred_batch_norm(x: Tensor, context: Context, **names: Any) -> Deferred | None:
-    """For images that some other operator made, and that a convolution block will load."""
+def _batch_norm_of(x: Tensor, names: dict[str, Any]) -> tuple[Stage, Tracking | None] | None:
+    """For images that some other operator made."""
     source = _as_deferred(x)
-    if source is None or source.layout is not _CHANNELS_LAST:
-        return None
-    norm = _norm_stage(x, 1, x, names)
-    if norm is None or not x.is_contiguous(memory_format=_CHANNELS_LAST):
-        return None
-    stage, tracking = norm
+    is_dense = source is not None and x.is_contiguous(memory_format=_CHANNELS_LAST)
+    return _norm_stage(x, 1, x, names) if is_dense else None
+
+
+def _normalized(x: Tensor, stage: Stage, tracking: Tracking | None) -> Deferred:
     if tracking:
         x, stage = _measured(Call([x], gives=Gives.STATISTICS), stage, tracking)
     return Deferred(x, stage, _CHANNELS_LAST)
+
+
+def deferred_batch_norm(x: Tensor, context: Context, **names: Any) -> Deferred | None:
+    if not (x.is_cpu or context.feeds_excitation):
+        return None  # cuDNN's convolution needs finished images.
+    norm = _batch_norm_of(x, names)
+    return None if norm is None else _normalized(x, *norm)
+
+
+def stochastic_depth(x: Tensor, scale: Any, other: Any, context: Context, **names: Any) -> Maybe:
+    if (norm := _batch_norm_of(x, names)) is None:
+        return None
+    stage, tracking = norm
+    like = Deferred(x, stage, _CHANNELS_LAST)
+    joined = _with_residual(stage, like, x.shape, context, other, scale)
+    return None if joined is None else _normalized(x, joined, tracking).finish()
 
 
 def _is_dense_layer(x: Tensor, kernel: Any, bias: Any, inputs: int) -> bool:
     return (
         _is_kernel_for(x, kernel, bias)
         and kernel.shape[1:] == (inputs, 1, 1)
-        and (bias is None or (is_plain(bias) and bias.shape == kernel.shape[:1]))
+        and (bias is None or (_is_beside(x, bias) and bias.shape == kernel.shape[:1]))
     )
 
 
 def _dense_layer(v: Tensor, kernel: Tensor, bias: Maybe, activation: Activation) -> Tensor:
     """A convolution of single pixels. Under autograd, PyTorch's product costs less to call."""
-    if v.dtype is not torch.float32 or records(v, kernel, bias):
-        return activation.expression(F.linear(v.flatten(1), kernel.flatten(1), bias))[..., None, None]
+    if not v.is_cpu or v.dtype is not torch.float32 or records(v, kernel, bias):
+        return activation.expression(F.linear(v.flatten(1), kernel.flatten(1), bias))[
+            ..., None, None
+        ]
     bias = None if bias is None else bias.contiguous()
     return run(Call([v], NO_STAGE, _POINTWISE, kernel.contiguous(), bias), Stage(activation))[0]
 

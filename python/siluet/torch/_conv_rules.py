@@ -72,7 +72,11 @@ def _rules() -> Iterator[Rule]:
     ):
         yield Rule(name, pattern, replacement, takes_deferred=True)
     norm = activation(batch_norm(X))
-    yield Rule("BatchNorm + activation", norm, run.deferred_batch_norm, must_defer=True)
+    dropped = (norm | batch_norm(X)) * tensor("scale") + OTHER
+    yield Rule("BatchNorm + stochastic depth + residual", dropped, run.stochastic_depth)
+    yield Rule(
+        "BatchNorm + activation, in the next block", norm, run.deferred_batch_norm, must_defer=True
+    )
 
 
 CONV_RULES = tuple(_rules())

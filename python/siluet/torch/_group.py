@@ -15,6 +15,7 @@ from siluet.torch._aliasing import (
     is_private,
     readers_of,
 )
+from siluet.torch._conv_replacements import squeeze_and_excitation
 from siluet.torch._fusion import Fusion
 from siluet.torch._operators import (
     CASTS,
@@ -34,6 +35,10 @@ from siluet.torch._rules import SECOND_RESULT, Rule
 
 _REPLACING_IN_PLACE = (_replacements.lone_activation, _replacements.dropout)
 
+# A key of `meta`, for the result of a graph that was cut out of another. If a convolution is left
+# to PyTorch, its BatchNorm can so still join the passes behind it.
+_FEEDS_EXCITATION = "siluet_feeds_excitation"
+
 
 def _is_convolution(node: Node) -> bool:
     return name_of(node) in CONVOLUTIONS or _takes_deferred(node)
@@ -41,6 +46,10 @@ def _is_convolution(node: Node) -> bool:
 
 def _takes_deferred(node: Node) -> bool:
     return isinstance(node.target, Fusion) and node.target.rule.takes_deferred
+
+
+def _is_excitation_or_end(node: Node) -> bool:
+    return node.op == "output" or node.target.rule.replacement is squeeze_and_excitation
 
 
 def _between(first: Node, last: Node) -> Iterator[Node]:
@@ -129,12 +138,17 @@ class Group:
 
     def may_defer(self) -> bool:
         """Whether the result's one user could finish it, with nothing changed meanwhile."""
+        if self.last.meta.get(_FEEDS_EXCITATION):
+            return True
         user, *others = self.last.users or [None]
         if others or user is None or not _takes_deferred(user):
             return False
         names = {name for name, value in user.kwargs.items() if self.last in nodes_in(value)}
         later = filter(has_effects, _between(self.last, user))
         return names == {"x"} and all(_changes_nothing_older(node, self.last) for node in later)
+
+    def feeds_excitation(self) -> bool:
+        return self.may_defer() and all(map(_is_excitation_or_end, self.last.users))
 
     def _is_hidden_from(self, child: Node) -> bool:
         """Whether that child has no way to what the operators before it read."""
@@ -166,6 +180,7 @@ class Group:
             hides_sum=is_confined(self.second_result),
             feeds_a_product=bool(products_after(self.last)),
             may_defer=self.may_defer(),
+            feeds_excitation=self.feeds_excitation(),
         )
 
     def copy(self) -> fx.Graph:
@@ -177,5 +192,6 @@ class Group:
             copies[node] = graph.node_copy(node, copies.__getitem__)
             copies[node].meta = {ORIGIN: origin_of(node)}
         result = copies[self.last]
+        result.meta[_FEEDS_EXCITATION] = self.feeds_excitation()
         graph.output(result if self.second_result is None else (result, copies[self.second_result]))
         return graph

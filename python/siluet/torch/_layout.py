@@ -12,16 +12,20 @@ from torch import Tensor, fx
 from torch.fx import Node
 
 from siluet.torch import _private
-from siluet.torch._aliasing import allocates, is_private
+from siluet.torch._aliasing import allocates, is_only_read, is_private
 from siluet.torch._operators import NORMS, SMOOTH, arguments_of, changed_by, name_of
 from siluet.torch._runtime import Function, is_eager, records, with_huge_pages
 
 _CHANNELS_LAST = torch.channels_last
 
+# PyTorch's copy between the layouts takes about this many of oneDNN's reorders. By measurement.
+_COST_OF_A_COPY = 2
+
 # Their results do not take their inputs' layout.
 _ABSORBING = {"dim", "getattr", "layer_norm", "linear", "new_empty", "numel", "size"}
 _RESAMPLING = {"adaptive_avg_pool2d", "avg_pool2d", "interpolate", "max_pool2d"}
-_PASSING_ON = {"add", "cat", "clamp", "conv2d", "div", "mean", "mul", "pad", "sub"}
+_JOINING = {"add", "cat", "div", "mul", "sub"}
+_PASSING_ON = _JOINING | {"clamp", "conv2d", "mean", "pad"}
 _PASSING_ON |= {"chunk", "getitem", "permute", "split"}
 _PASSING_ON |= {"hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "relu", "relu6"}
 _PASSING_ON |= SMOOTH | NORMS - _ABSORBING | _RESAMPLING
@@ -119,39 +123,51 @@ def _has_dense_kernel(convolution: Node) -> bool:
     return inputs > 1 and height * width > 1
 
 
+def _joined_images(node: Node) -> list[Node]:
+    """The NCHW inputs of a sum, a product or a concatenation, but for one that it overwrites."""
+    return [
+        x
+        for x in node.all_input_nodes
+        if name_of(node) in _JOINING
+        and x is not changed_by(node)
+        and _eager_layout(x) is torch.contiguous_format
+        and _sizes(x)[1] > 1 < math.prod(_sizes(x)[2:])
+    ]
+
+
 class _Plan:
     def __init__(self, graph: fx.Graph) -> None:
         self.convolutions: list[Node] = []  # That will work channels-last.
-        self.converted: list[tuple[Node, int]] = []  # Convolutions, and which of their arguments.
+        self.converted: list[tuple[Node, Any]] = []  # Operators, and which of their inputs.
         self.restored: list[Node] = []
-        needing, changed = _nodes_needing_eager_layout(graph), set()
+        needing = _nodes_needing_eager_layout(graph)
+        changed: set[Node] = set()
         for node in graph.nodes:
             if _gains_from_channels_last(node) and _can_be_restored(node):
                 self.convolutions.append(node)
-                self.converted += [(node, 0)] * (node.args[0] not in changed)
-                self.converted += [(node, 1)] * _has_dense_kernel(node)
+                inputs: Any = node.args[: 2 if _has_dense_kernel(node) else 1]
             elif name_of(node) in _ABSORBING or changed.isdisjoint(node.all_input_nodes):
                 continue
+            else:
+                inputs = _joined_images(node)
+            self.converted += [(node, x) for x in inputs if x not in changed]
             if node in needing and _can_be_restored(node):
                 self.restored.append(node)
             else:
                 changed.add(node)
+        # One copy of such a tensor serves all its readers.
+        self.unchanging = {x for _, x in self.converted if is_only_read(x, may_be_returned=True)}
 
     def pays(self) -> bool:
         """oneDNN reorders a convolution's images, unless they are channels-last already."""
-
-        def elements(nodes: list[Any]) -> int:
-            return sum(math.prod(_sizes(node)) for node in nodes)
-
-        spared = elements(self.convolutions) + elements(
-            [node.args[0] for node in self.convolutions]
-        )
-        copied = elements(self.restored) + elements([node.args[i] for node, i in self.converted])
-        return spared > _COST_OF_A_COPY * copied
+        spared = [*self.convolutions, *(node.args[0] for node in self.convolutions)]
+        copied = [*self.restored, *self.unchanging]
+        copied += [x for _, x in self.converted if x not in self.unchanging]
+        return _elements(spared) > _COST_OF_A_COPY * _elements(copied)
 
 
-# PyTorch's copy between the layouts takes about this many of oneDNN's reorders. By measurement.
-_COST_OF_A_COPY = 2
+def _elements(nodes: list[Any]) -> int:
+    return sum(math.prod(_sizes(node)) for node in nodes)
 
 
 def prefer_channels_last(graph: fx.Graph) -> None:
@@ -159,10 +175,13 @@ def prefer_channels_last(graph: fx.Graph) -> None:
     plan = _Plan(graph)
     if not plan.pays():
         return
+    copies: dict[Node, Node] = {}
+    for node, x in plan.converted:
+        if x not in copies or x not in plan.unchanging:
+            with graph.inserting_before(node):
+                copies[x] = graph.call_function(relaid, (x, _CHANNELS_LAST))
+        node.replace_input_with(x, copies[x])
     for node in plan.restored:
         with graph.inserting_after(node):
             copy = graph.call_function(relaid, (node, _eager_layout(node)))
         node.replace_all_uses_with(copy, lambda user, copy=copy: user is not copy)
-    for node, i in plan.converted:
-        with graph.inserting_before(node):
-            node.update_arg(i, graph.call_function(relaid, (node.args[i], _CHANNELS_LAST)))

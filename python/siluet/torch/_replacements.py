@@ -51,6 +51,7 @@ class Context(NamedTuple):
     hides_sum: bool  # Nobody can ask for the gradient of a residual sum.
     feeds_a_product: bool  # Which need not keep the result.
     may_defer: bool  # The result's one user can apply a BatchNorm and an activation as it loads.
+    feeds_excitation: bool  # That user is squeeze-and-excitation.
 
 
 def activation_in(names: Mapping[str, Any], prefix: str = "") -> Activation:

@@ -65,7 +65,7 @@ class _Recorder(fx.Interpreter):
         for call, after, result in calls:
             reads = self._numbers_of([*call.tensors, *after.tensors])
             is_fit &= call.gives in (Gives.IMAGES, Gives.POOLED) and result.nbytes <= _MOST_BYTES
-            is_fit &= -1 not in reads
+            is_fit &= -1 not in reads and result.is_cpu
             self.steps.append((bind(call, after), reads, result.nbytes, call.gives is Gives.POOLED))
             self.numbers[result] = self.inputs + len(self.steps)
         if not is_fit or -1 in self._numbers_of(_tensors_in(value)):
@@ -80,17 +80,19 @@ class _Recorder(fx.Interpreter):
         return [0 if x is None else self.numbers.get(x, -1) for x in tensors]
 
     def left_out(self) -> set[Node]:
-        """Only tensors can enter or leave a chain, so blocks that a Deferred joins stay together."""
+        """Only tensors can enter or leave a chain, so blocks that a Deferred joins go together."""
         pairs = [(node, next(iter(node.users))) for node in self.deferring]
         unfit = self.unfit | {node for node, user in pairs if user.op == "output"}
         for pair in pairs + pairs[::-1]:
             if not unfit.isdisjoint(pair):
                 unfit.update(pair)
-        return unfit
+        return {node for node in unfit if node.op == "call_function"}
 
 
 class _Replay:
-    def __init__(self, recorder: _Recorder, inputs: Sequence[Tensor], outputs: Sequence[Tensor]):
+    def __init__(
+        self, recorder: _Recorder, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+    ) -> None:
         self.fits = _private.test_for_likeness(*inputs)
         self._forms = [(x.shape, x.stride(), x.dtype) for x in outputs]
         numbers = [recorder.numbers[x] for x in outputs]

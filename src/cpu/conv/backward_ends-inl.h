@@ -6,7 +6,7 @@ namespace siluet::SILUET_TARGET {
 // statistics and its pooled means.
 class OutputGradient {
  public:
-  explicit OutputGradient(const cpu::ConvOperands& conv)
+  explicit OutputGradient(const ConvOperands& conv)
       : conv_(conv),
         grad_(conv.dtype, conv.given.out, conv.out_channels, conv.given.out_stride),
         out_(conv.dtype, conv.given.variance != nullptr ? conv.results.out : nullptr,
@@ -26,7 +26,8 @@ class OutputGradient {
   }
 
  private:
-  void LoadPiece(Worker& worker, const Patch& piece, size_t image, Rows<float> buffer, Rows<float> rows) const {
+  void LoadPiece(Worker& worker, const Patch& piece, size_t image, Rows<float> buffer,
+                 Rows<float> rows) const {
     const siluet_conv_result_gradients& given = conv_.given;
     const size_t pixels = piece.pixels.Size();
     const size_t first = piece.channels.begin;
@@ -58,7 +59,7 @@ class OutputGradient {
     });
   }
 
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   Images grad_;
   Images out_;
 };
@@ -76,7 +77,7 @@ class InputGradients {
     }
   };
 
-  InputGradients(cpu::Arena& arena, const cpu::ConvOperands& conv, const cpu::Partition& partition,
+  InputGradients(cpu::Arena& arena, const ConvOperands& conv, const cpu::Partition& partition,
                  const Input& input)
       : conv_(conv),
         wanted_(conv.wanted),
@@ -89,7 +90,9 @@ class InputGradients {
         weighted_(arena, chunks_, conv.channels),
         gates_(arena, conv.batch, conv.channels, partition) {}
 
-  bool AreWanted() const { return grad_x_ || grad_residual_ || SumsForNorm() || SumsForGate(); }
+  bool AreWanted() const {
+    return grad_x_ || grad_residual_ || conv_.WantsNormGradients() || SumsForGate();
+  }
 
   void Begin(const cpu::Task& task) const {
     if (SumsForGate()) gates_.Clear(task);
@@ -108,36 +111,23 @@ class InputGradients {
   }
 
   void Announce(const Patch& patch, cpu::Lookahead& lookahead) const {
-    grad_x_.Announce(patch, lookahead);
-    grad_residual_.Announce(patch, lookahead);
+    grad_x_.Announce(patch, lookahead, cpu::Use::kWrite);
+    grad_residual_.Announce(patch, lookahead, cpu::Use::kWrite);
   }
 
   void Finish() const {
     if (SumsForGate()) gates_.Store(wanted_.before_gate, 1);
-    if (!SumsForNorm()) return;
-    const siluet_conv_stage& norm = stage_.Settings();
+    if (!conv_.WantsNormGradients()) return;
     const double* plain = plain_.Total({0, chunks_});
     const double* weighted = weighted_.Total({0, chunks_});
+    const StageArrays arrays{stage_.Settings()};
     for (size_t c = 0; c < conv_.channels; ++c) {
-      const double inverse_variance =
-          norm.variance != nullptr ? 1 / (norm.variance[c] + norm.eps) : 1;
-      const double scale = stage_.Scales()[c];
-      const auto set = [c](float* gradients, double value) {
-        if (gradients != nullptr) gradients[c] = static_cast<float>(value);
-      };
-      set(wanted_.before_bias, plain[c]);
-      set(wanted_.before_weight, weighted[c] * std::sqrt(inverse_variance));
-      set(wanted_.before_mean, -scale * plain[c]);
-      set(wanted_.before_variance, -scale * weighted[c] * inverse_variance / 2);
+      arrays.SetGradients(c, {plain[c], weighted[c]}, wanted_);
     }
   }
 
  private:
   bool SumsForGate() const { return wanted_.before_gate != nullptr; }
-  bool SumsForNorm() const {
-    return wanted_.before_mean != nullptr || wanted_.before_variance != nullptr ||
-           wanted_.before_weight != nullptr || wanted_.before_bias != nullptr;
-  }
 
   void StorePiece(Worker& worker, const Patch& piece, size_t image, Rows<float> gradient,
                   Activated activated) const {
@@ -176,8 +166,8 @@ class InputGradients {
 
   // With a residual before the activation, it leaves that one's gradient in `gradient`.
   template <bool kActivates>
-  void ThroughNorm(Worker& worker, const Patch& piece, Rows<float> gradient,
-                   Activated activated, Rows<const float> x, Rows<float> grad_x) const {
+  void ThroughNorm(Worker& worker, const Patch& piece, Rows<float> gradient, Activated activated,
+                   Rows<const float> x, Rows<float> grad_x) const {
     const size_t pixels = piece.pixels.Size();
     const size_t first = piece.channels.begin;
     const Rows<const float> slopes{activated.slopes, activated.values.stride};
@@ -207,7 +197,7 @@ class InputGradients {
     });
   }
 
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   const siluet_conv_gradients& wanted_;
   const Input& input_;
   const ConvStage& stage_;

@@ -38,7 +38,7 @@ class Ring {
 // A block of the kernel, with a scratch row for each tap.
 class Taps {
  public:
-  Taps(cpu::Arena& arena, const cpu::ConvOperands& conv, size_t width)
+  Taps(cpu::Arena& arena, const ConvOperands& conv, size_t width)
       : conv_(conv), rows_(TakeRows(arena, conv.size * conv.size + 1, width)) {}
 
   void Load(Range channels, const float* bias) {
@@ -56,17 +56,19 @@ class Taps {
   const float* Weights() const { return rows_.At(1); }
 
  private:
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   Rows<float> rows_;
   Range channels_{};
 };
 
-// A band loads a few lines of its neighbours' again, so it should have many of its own.
-inline cpu::Partition DepthwisePartition(const cpu::ConvOperands& conv, size_t height,
-                                         size_t width) {
+// A band loads a few lines of its neighbours' again, so it should have many of its own. But a lone
+// image is halved in any case, as the pointwise convolutions around it are: each of two threads
+// then finds its half in its own cache.
+inline cpu::Partition DepthwisePartition(const ConvOperands& conv, size_t height, size_t width) {
+  const size_t lines = std::min({height, 8 * conv.size, conv.batch * height / 2});
   return {{.batch = conv.batch, .units = height, .unit_pixels = width, .channels = conv.channels},
-          {.fewest_pixels = std::max<size_t>(std::min(height, 8 * conv.size) * width, 192),
-           .narrowest_block = 32,
+          {.fewest_pixels = std::max<size_t>(lines * width, 96),
+           .narrowest_block = 64,
            .widest_block = 160,
            .cost = 2 * conv.size * conv.size + 32}};
 }
@@ -79,14 +81,14 @@ inline Patch LinesOf(size_t image, Range lines, size_t height, size_t width, Ran
 
 class DepthwiseForward : public ForwardPass {
  public:
-  DepthwiseForward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  DepthwiseForward(cpu::Arena& arena, const ConvOperands& conv)
       : ForwardPass(arena, conv, DepthwisePartition(conv, conv.out_height, conv.out_width)) {}
 
   struct Scratch {
     Scratch(const DepthwiseForward& pass, cpu::Arena& arena)
         : Scratch(pass.conv_, pass.partition_.BlockWidth(), arena) {}
 
-    Scratch(const cpu::ConvOperands& conv, size_t width, cpu::Arena& arena)
+    Scratch(const ConvOperands& conv, size_t width, cpu::Arena& arena)
         : inputs(arena, {conv.size, conv.pad_left, conv.width,
                          conv.pad_right + kStripPixels * conv.stride, width}),
           taps(arena, conv, width),
@@ -153,7 +155,7 @@ class DepthwiseForward : public ForwardPass {
 // from one window on that ring, which is the forward one turned round.
 class DepthwiseBackward : public BackwardPass {
  public:
-  DepthwiseBackward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  DepthwiseBackward(cpu::Arena& arena, const ConvOperands& conv)
       : BackwardPass(arena, conv, DepthwisePartition(conv, conv.height, conv.width),
                      {.rows = conv.size * conv.size,
                       .columns = conv.channels,
@@ -164,7 +166,7 @@ class DepthwiseBackward : public BackwardPass {
     Scratch(const DepthwiseBackward& pass, cpu::Arena& arena)
         : Scratch(pass.conv_, pass.partition_.BlockWidth(), arena) {}
 
-    Scratch(const cpu::ConvOperands& conv, size_t width, cpu::Arena& arena)
+    Scratch(const ConvOperands& conv, size_t width, cpu::Arena& arena)
         : gradients(arena, {DivideRoundingUp(conv.size, conv.stride), conv.size, conv.out_width,
                             conv.size + kStripPixels, width}),
           values(arena, {1, 0, conv.width, kStripPixels * conv.stride, width}),

@@ -23,7 +23,7 @@ void ForEachPieceOfTask(const Worker& worker, const cpu::Partition& partition, c
 
 class ElementwiseForward : public ForwardPass {
  public:
-  ElementwiseForward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  ElementwiseForward(cpu::Arena& arena, const ConvOperands& conv)
       : ForwardPass(arena, conv, ElementwisePartition(conv.batch, conv.InPixels(), conv.channels)) {
   }
 
@@ -47,7 +47,7 @@ class ElementwiseForward : public ForwardPass {
 
 class ElementwiseBackward : public BackwardPass {
  public:
-  ElementwiseBackward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  ElementwiseBackward(cpu::Arena& arena, const ConvOperands& conv)
       : BackwardPass(arena, conv, ElementwisePartition(conv.batch, conv.InPixels(), conv.channels),
                      {}) {}
 
@@ -81,7 +81,7 @@ class ElementwiseBackward : public BackwardPass {
 // A convolution that BatchNorm follows seldom has a bias, so this has a pass to itself.
 class BiasBackward {
  public:
-  BiasBackward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  BiasBackward(cpu::Arena& arena, const ConvOperands& conv)
       : conv_(conv),
         partition_(ElementwisePartition(conv.batch, conv.OutPixels(), conv.out_channels)),
         output_gradient_(conv),
@@ -111,7 +111,7 @@ class BiasBackward {
   }
 
  private:
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   cpu::Partition partition_;
   OutputGradient output_gradient_;
   PartialSums sums_;

@@ -6,7 +6,7 @@ namespace siluet::SILUET_TARGET {
 // x, through the stage before the convolution.
 class Input {
  public:
-  Input(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  Input(cpu::Arena& arena, const ConvOperands& conv)
       : x_(conv.dtype, conv.x),
         stage_(arena, conv.before, conv.dtype, conv.channels, conv.InPixels()) {}
 
@@ -38,7 +38,7 @@ class Input {
 // Takes the convolution's sums through the stage after it, stores them, and measures them.
 class Output {
  public:
-  Output(cpu::Arena& arena, const cpu::ConvOperands& conv, const cpu::Partition& partition)
+  Output(cpu::Arena& arena, const ConvOperands& conv, const cpu::Partition& partition)
       : conv_(conv),
         partition_(partition),
         out_(conv.dtype, conv.results.out, conv.out_channels),
@@ -73,7 +73,7 @@ class Output {
   }
 
   void Announce(const Patch& patch, cpu::Lookahead& lookahead) const {
-    out_.Announce(patch, lookahead);
+    out_.Announce(patch, lookahead, cpu::Use::kWrite);
     stage_.Announce(patch, lookahead);
   }
 
@@ -127,7 +127,7 @@ class Output {
     }
   }
 
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   const cpu::Partition& partition_;
   Images out_;
   ConvStage stage_;

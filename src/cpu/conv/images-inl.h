@@ -127,10 +127,11 @@ class Images {
   }
 
   // Tells the lookahead that this patch comes next.
-  void Announce(const Patch& patch, cpu::Lookahead& lookahead) const {
+  void Announce(const Patch& patch, cpu::Lookahead& lookahead,
+                cpu::Use use = cpu::Use::kRead) const {
     if (patch.pixels.Size() == 0) return;
     ForEachPart(patch, [&]<class Stored>(Rows<Stored> rows, size_t, size_t count) HWY_ATTR {
-      lookahead.Add(Address(rows.data, 0), count * sizeof(Stored), patch.pixels.Size(),
+      lookahead.Add(use, Address(rows.data, 0), count * sizeof(Stored), patch.pixels.Size(),
                     rows.stride * sizeof(Stored));
     });
   }

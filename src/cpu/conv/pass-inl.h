@@ -9,7 +9,7 @@ namespace siluet::SILUET_TARGET {
 
 class ForwardPass {
  public:
-  ForwardPass(cpu::Arena& arena, const cpu::ConvOperands& conv, const cpu::Partition& partition)
+  ForwardPass(cpu::Arena& arena, const ConvOperands& conv, const cpu::Partition& partition)
       : conv_(conv), partition_(partition), input_(arena, conv), output_(arena, conv, partition_) {}
 
   const cpu::Partition& Partition() const { return partition_; }
@@ -21,7 +21,7 @@ class ForwardPass {
   void Finish(const Executor*) const { output_.Finish(); }
 
  protected:
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   cpu::Partition partition_;
   Input input_;
   Output output_;
@@ -29,7 +29,7 @@ class ForwardPass {
 
 class BackwardPass {
  public:
-  BackwardPass(cpu::Arena& arena, const cpu::ConvOperands& conv, const cpu::Partition& partition,
+  BackwardPass(cpu::Arena& arena, const ConvOperands& conv, const cpu::Partition& partition,
                KernelGradient::Layout layout)
       : conv_(conv),
         partition_(partition),
@@ -49,7 +49,7 @@ class BackwardPass {
  protected:
   bool WantsKernel() const { return conv_.wanted.kernel != nullptr; }
 
-  const cpu::ConvOperands& conv_;
+  const ConvOperands& conv_;
   cpu::Partition partition_;
   Input input_;
   OutputGradient output_gradient_;
@@ -74,7 +74,7 @@ void ForEachTile(Range pixels, size_t most, const Visit& visit) {
 template <class Pass>
 class PassRunner {
  public:
-  explicit PassRunner(const cpu::ConvOperands& conv, void* workspace)
+  explicit PassRunner(const ConvOperands& conv, void* workspace)
       : widest_row_(PaddedWidth(std::max(conv.channels, conv.out_channels))),
         arena_(workspace),
         pass_(arena_, conv),

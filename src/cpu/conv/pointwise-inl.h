@@ -31,7 +31,7 @@ inline Patch PatchOf(const cpu::Block& block, const Patch& whole) {
 
 class PointwiseForward : public ForwardPass {
  public:
-  PointwiseForward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  PointwiseForward(cpu::Arena& arena, const ConvOperands& conv)
       : ForwardPass(arena, conv,
                     {{conv.batch, conv.InPixels(), 1, conv.out_channels},
                      {.fewest_pixels = 96,
@@ -80,7 +80,7 @@ class PointwiseForward : public ForwardPass {
 // A task has a block of the input's channels, and so needs all of the result's gradient.
 class PointwiseBackward : public BackwardPass {
  public:
-  PointwiseBackward(cpu::Arena& arena, const cpu::ConvOperands& conv)
+  PointwiseBackward(cpu::Arena& arena, const ConvOperands& conv)
       : BackwardPass(arena, conv, PartitionOf(conv), LayoutOf(conv)),
         tile_pixels_(PointwiseTilePixels(conv.out_channels + 2 * partition_.BlockWidth())) {}
 
@@ -124,7 +124,7 @@ class PointwiseBackward : public BackwardPass {
 
  private:
   // Each chunk has its own copy of the kernel's gradient, which must be small beside its images.
-  static cpu::Partition PartitionOf(const cpu::ConvOperands& conv) {
+  static cpu::Partition PartitionOf(const ConvOperands& conv) {
     return {{conv.batch, conv.InPixels(), 1, conv.channels},
             {.fewest_pixels = std::max<size_t>(2 * std::min(conv.channels, conv.out_channels), 192),
              .narrowest_block = 48,
@@ -133,11 +133,11 @@ class PointwiseBackward : public BackwardPass {
   }
 
   // The product's vectors lie along its columns, which a narrow input would not fill.
-  static bool IsTransposed(const cpu::ConvOperands& conv) {
+  static bool IsTransposed(const ConvOperands& conv) {
     return conv.channels < std::min(conv.out_channels, size_t{48});
   }
 
-  static KernelGradient::Layout LayoutOf(const cpu::ConvOperands& conv) {
+  static KernelGradient::Layout LayoutOf(const ConvOperands& conv) {
     if (IsTransposed(conv)) return {conv.channels, conv.out_channels, 1, conv.channels};
     return {conv.out_channels, conv.channels, conv.channels, 1};
   }

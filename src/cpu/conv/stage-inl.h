@@ -7,7 +7,7 @@ class ConvStage {
   // `stage` may be null.
   ConvStage(cpu::Arena& arena, const siluet_conv_stage* stage, siluet_dtype dtype, size_t channels,
             size_t image_pixels)
-      : stage_(stage != nullptr ? *stage : Empty()),
+      : stage_(StageOrNone(stage)),
         channels_(channels),
         image_pixels_(image_pixels),
         residual_(dtype, stage_.residual, channels, stage_.residual_stride),
@@ -90,12 +90,6 @@ class ConvStage {
   }
 
  private:
-  static siluet_conv_stage Empty() {
-    siluet_conv_stage stage{};
-    stage.activation = SILUET_IDENTITY;
-    return stage;
-  }
-
   void Apply(Worker& worker, const Patch& piece, size_t image, Rows<const float> source,
              Rows<float> values) const {
     const bool has_second_half = Gated() || AddsLast();
@@ -167,8 +161,8 @@ class ConvStage {
   // values = function(source, row), with a function for each column, which keeps that column's
   // coefficients in registers.
   template <class FunctionOf>
-  static SILUET_INLINE void Map(Worker& worker, const Patch& piece, Rows<const float> source, Rows<float> values,
-                                const FunctionOf& function_of) {
+  static SILUET_INLINE void Map(Worker& worker, const Patch& piece, Rows<const float> source,
+                                Rows<float> values, const FunctionOf& function_of) {
     const size_t pixels = piece.pixels.Size();
     worker.ForEachColumn(piece, 3, [&](Column column) SILUET_LAMBDA {
       const auto function = function_of(column);

@@ -6,7 +6,14 @@
 
 #include "siluet/conv.h"
 
-namespace siluet::cpu {
+namespace siluet {
+
+// The stage, or one that does nothing if it is null.
+inline siluet_conv_stage StageOrNone(const siluet_conv_stage* stage) {
+  siluet_conv_stage none{};
+  none.activation = SILUET_IDENTITY;
+  return stage != nullptr ? *stage : none;
+}
 
 // A kind that has no use for out_channels, size, stride or padding has neutral values there.
 struct ConvOperands : siluet_conv {
@@ -20,6 +27,10 @@ struct ConvOperands : siluet_conv {
 
   size_t InPixels() const { return height * width; }  // of one image
   size_t OutPixels() const { return out_height * out_width; }
+  bool WantsNormGradients() const {
+    return wanted.before_mean != nullptr || wanted.before_variance != nullptr ||
+           wanted.before_weight != nullptr || wanted.before_bias != nullptr;
+  }
   size_t KernelSize() const {
     if (kind == SILUET_CONV_NONE) return 0;
     return channels * (kind == SILUET_CONV_DEPTHWISE ? size * size : out_channels);
@@ -37,4 +48,4 @@ class ConvKernels {
   ~ConvKernels() = default;
 };
 
-}  // namespace siluet::cpu
+}  // namespace siluet
