@@ -69,7 +69,7 @@ int main() {
   Floats grad_z(kElements);
   Floats grad_mean(kChannels);
   Floats grad_variance(kChannels);
-  Floats losses(50);
+  Floats losses(400);
   for (float& loss : losses) {
     depthwise.forward(x, measured);
     pointwise.forward(z, {.out = y});

@@ -147,7 +147,7 @@ def changed_by(node: Node) -> Any:
 
 
 def is_counter(node: Any) -> bool:
-    """Whether it is an integer tensor from outside the graph, such as BatchNorm's count of batches."""
+    """Whether it is an integer tensor from outside the graph, as BatchNorm's counter is."""
     if not isinstance(node, Node):
         return False
     example = node.meta.get("example_value") if node.op == "placeholder" else None
