@@ -20,7 +20,7 @@ demo: module
 
 test: build .venv/torch.stamp
 	$(BIN)/ctest --test-dir $(BUILD) --parallel 2 --output-on-failure
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(addprefix build/generated/,$(GENERATED))
 	for file in $(GENERATED); do diff $$file build/generated/$$file || exit; done
@@ -57,7 +57,7 @@ ONLY_AVX2 = SILUET_TARGET=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 
 
 # One at a time, or they would time one another.
 bench:
-	$(MAKE) -j1 $(addprefix bench-,elementwise avx2 surface frontier fused fusion models network quality commands)
+	$(MAKE) -j1 $(addprefix bench-,elementwise avx2 surface frontier fused fusion models training network quality commands)
 
 bench-%: benchmarks
 	$(BENCH) benchmarks/$*.py $(ARGS)

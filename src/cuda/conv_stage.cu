@@ -51,7 +51,7 @@ struct StageSource {
       return {{arrays.Mean(at.channel)},
               {arrays.Scale(at.channel)},
               {arrays.Bias(at.channel)},
-              {arrays.At(arrays.stage.gate, at.sample * channels + at.channel, 1)}};
+              {StageArrays::At(arrays.stage.gate, at.sample * channels + at.channel, 1)}};
     });
   }
 
@@ -103,6 +103,9 @@ template <class P>
 struct BackwardTerms {
   using V = typename P::V;
   using Values = typename P::Values;
+
+  // With more on a multiprocessor, its coefficients would spill.
+  static constexpr int kFewestBlocks = P::kLanes == 4 ? 2 : 1;
 
   // What the result's gradient gains through its measurements: (out - mean) · slope + offset.
   struct Measured {
@@ -156,7 +159,11 @@ struct BackwardTerms {
   SILUET_INLINE void StoreGradients(const Values& grad, const Values& dz, const auto& lanes,
                                     const auto& at) const {
     if (grad_residual != nullptr) {
-      P::Store(source.arrays.stage.residual_first ? dz : grad, grad_residual, at.offset, at.Here());
+      // Lane by lane, since a choice between whole arrays would move them to local memory.
+      const bool is_first = source.arrays.stage.residual_first;
+      const Values chosen =
+          P::Each([&](unsigned i) { return V{is_first ? dz[i].lane : grad[i].lane}; });
+      P::Store(chosen, grad_residual, at.offset, at.Here());
     }
     if (grad_x == nullptr) return;
     const Values before = LoadOrZeros(adds_to_x ? grad_x : nullptr, at);

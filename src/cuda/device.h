@@ -106,7 +106,9 @@ SILUET_INLINE Sum TeamSum(Sum sum, unsigned team) {
 // four columns a thread, it would spill a register to make room for a fourth block.
 template <Form kForm, class Body>
 constexpr int FewestBlocks() {
-  if constexpr (kForm == Form::kColumnSums) {
+  if constexpr (requires { decltype(Body::terms)::kFewestBlocks; }) {
+    return decltype(Body::terms)::kFewestBlocks;
+  } else if constexpr (kForm == Form::kColumnSums) {
     return std::tuple_size_v<std::invoke_result_t<Body, unsigned, unsigned>> == 4 ? 3 : 0;
   }
   return 0;

@@ -53,7 +53,8 @@ class Partition {
 
   Partition(Shape shape, Limits limits) : shape_(shape) {
     const size_t pixels = shape.batch * shape.units * shape.unit_pixels;
-    const double work = static_cast<double>(pixels * shape.channels) * limits.cost;
+    const double work =
+        static_cast<double>(pixels * shape.channels) * static_cast<double>(limits.cost);
     const auto worthwhile =
         static_cast<size_t>(std::clamp<double>(work / kTaskCost, 1, kMostChunks));
     // A power of two divides evenly among the usual numbers of threads.
