@@ -229,6 +229,35 @@ def test_the_back_end_changes_the_layout_where_nothing_can_tell():
     assert [v.stride() for v in found[0]] == [v.stride() for v in found[1]]
 
 
+def test_a_view_that_changes_through_its_base_is_copied_again():
+    class Twice(Branches):
+        def forward(self, x):
+            base = 2 * x
+            first = self.trunk(view := base[:2])
+            base.add_(1)
+            return first + self.trunk(view)
+
+    plain, x = Twice().eval(), images(torch.contiguous_format)
+    with torch.no_grad():
+        assert_near([compiled(plain)(x)], [plain(x)], 1e-5)
+
+
+@through_both_doors
+def test_batches_of_gradients_pass_a_change_of_layout(door):
+    plain, x = inverted(), images(torch.contiguous_format).requires_grad_()
+    grads = torch.randn(2, *x.shape)
+    models = door(copy.deepcopy(plain)), plain
+    assert_near(*(torch.autograd.grad(m(x), x, grads, is_grads_batched=True) for m in models))
+
+
+def test_a_weights_gradient_has_its_very_strides():
+    """DistributedDataParallel warns of any other, even on an axis of size 1."""
+    model = st.patch(inverted().to(memory_format=torch.channels_last))
+    weights = [model.branch[i][0].weight for i in (0, 1)]
+    gradients = torch.autograd.grad(model(images()).sum(), weights)
+    assert [g.stride() for g in gradients] == [w.stride() for w in weights]
+
+
 @pytest.fixture
 def python_calls(monkeypatch):
     """Those of the kernel that Python makes one by one."""

@@ -212,6 +212,13 @@ def one_norm_twice(m, x, y):
     return F.silu(second) - F.silu(first)
 
 
+def statistics_read_between(m, x, _):
+    variances = m.bn.running_var.view(-1, 1, 1)
+    normalized = m.bn(10 * x)
+    deviations = variances.sqrt()
+    return F.silu(normalized) - deviations
+
+
 def mode_changed_between(m, x, y):
     z = m.gn(x)
     with torch.no_grad():
@@ -247,6 +254,7 @@ TRAPS = {
     "an activation in place on a half": changed_through_a_half,
     "a sigmoid that overwrites its argument": sigmoid_in_place,
     "running statistics that are updated twice": one_norm_twice,
+    "running statistics that are read between the operators": statistics_read_between,
     "another mode between the operators": mode_changed_between,
     "a norm added to itself": lambda m, x, _: F.silu((z := m.bn(x)) + z),
     "a scaled residual": lambda m, x, y: F.silu(torch.add(m.bn(x), y, alpha=2)),

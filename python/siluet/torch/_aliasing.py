@@ -7,6 +7,7 @@ from torch.fx import Node
 
 from siluet.torch._operators import (
     CONVOLUTIONS,
+    FETCHED,
     FUSION_IN_PLACE,
     NORMS,
     SMOOTH,
@@ -28,6 +29,13 @@ _READING_NO_VALUES = {"dim", "numel", "size", "check"}
 def allocates(node: Node) -> bool:
     """Whether its result shares no memory with its inputs, unless it works in place."""
     return name_of(node) in _ALLOCATING or is_product(node) or FUSION_IN_PLACE in node.meta
+
+
+def owner_of(node: Node) -> object:
+    """Stands for the tensor that the node is, or may be a view of."""
+    while FETCHED not in node.meta and not allocates(node) and node.all_input_nodes:
+        node = node.all_input_nodes[0]
+    return node.meta.get(FETCHED, node)
 
 
 def readers_of(node: Node) -> set[Node]:

@@ -219,7 +219,7 @@ def backward(
     grad, *of_measurements = with_pixel_stride(grads[0]), *(g.contiguous() for g in grads[1:])
     others, wants_x = call.tensors[:8], any(wanted[8:])
     of_others = [
-        None if x is None or not wants else _new_floats(x, *x.shape)
+        None if x is None or not wants else x.new_empty_strided(x.shape, x.stride())
         for x, wants in zip(others[:-1], wanted, strict=False)
     ]
     residual = others[-1]

@@ -13,6 +13,7 @@ from siluet.torch._aliasing import (
     is_confined,
     is_only_read,
     is_private,
+    owner_of,
     readers_of,
 )
 from siluet.torch._conv_replacements import squeeze_and_excitation
@@ -125,8 +126,14 @@ class Group:
 
     def can_wait(self) -> bool:
         """Whether the earlier operators may run as late as the last, where the fusion will."""
-        others = (node for node in _between(self.in_order[0], self.last) if node not in self.nodes)
-        return all(self._can_precede(node) for node in others if has_effects(node))
+        others = [node for node in _between(self.in_order[0], self.last) if node not in self.nodes]
+        can_move = all(self._can_precede(node) for node in others if has_effects(node))
+        return can_move and not any(map(self._reads_running_statistics, others))
+
+    def _reads_running_statistics(self, node: Node) -> bool:
+        """Those of the match's BatchNorm, which the fusion would update too late."""
+        statistics = nodes_in([self.names.get("running_mean"), self.names.get("running_var")])
+        return not {*map(owner_of, statistics)}.isdisjoint(map(owner_of, node.all_input_nodes))
 
     def _can_precede(self, node: Node) -> bool:
         """Whether that node, which has effects, may run before the operators that it follows."""

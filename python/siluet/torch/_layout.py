@@ -14,7 +14,7 @@ from torch.fx import Node
 from siluet.torch import _private
 from siluet.torch._aliasing import allocates, is_only_read, is_private
 from siluet.torch._operators import NORMS, SMOOTH, arguments_of, changed_by, name_of
-from siluet.torch._runtime import Function, is_eager, records, with_huge_pages
+from siluet.torch._runtime import Function, is_eager, is_plain, records, with_huge_pages
 
 _CHANNELS_LAST = torch.channels_last
 
@@ -52,7 +52,8 @@ class _Relay(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
-        return grad.contiguous(memory_format=ctx.layout), None
+        # A batch of gradients, as in a vectorized Jacobian, has no layout of its own.
+        return grad.contiguous(memory_format=ctx.layout) if is_plain(grad) else grad, None
 
 
 def relaid(x: Tensor, layout: torch.memory_format) -> Tensor:
@@ -155,8 +156,12 @@ class _Plan:
                 self.restored.append(node)
             else:
                 changed.add(node)
-        # One copy of such a tensor serves all its readers.
-        self.unchanging = {x for _, x in self.converted if is_only_read(x, may_be_returned=True)}
+        # One copy of such a tensor serves all its readers. A view could change through its base.
+        self.unchanging = {
+            x
+            for _, x in self.converted
+            if _can_be_restored(x) and is_only_read(x, may_be_returned=True)
+        }
 
     def pays(self) -> bool:
         """oneDNN reorders a convolution's images, unless they are channels-last already."""

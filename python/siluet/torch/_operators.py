@@ -73,6 +73,7 @@ SMOOTH = {"elu", "gelu", "mish", "selu", "sigmoid", "silu", "softplus", "swish",
 ORIGIN = "siluet_origin"  # The name of the module that it was traced in, within the traced one.
 CALLS_CHILD = "siluet_calls_child"  # Of such a call, and of the check that follows it.
 IS_INTEGER = "siluet_is_integer"  # Of a module's tensor in a trace.
+FETCHED = "siluet_fetched"  # The `id` of what a node fetched from a module as it was traced.
 FUSION_IN_PLACE = "siluet_fusion_in_place"  # Of every fusion: whether it changes its first input.
 
 

@@ -18,6 +18,7 @@ from siluet.torch import _private
 from siluet.torch._guards import Check, Guards, Path, is_constant
 from siluet.torch._operators import (
     CALLS_CHILD,
+    FETCHED,
     IS_INTEGER,
     ORIGIN,
     ShapeCheck,
@@ -144,6 +145,7 @@ class Tracer:
             self.guards.require("isinstance({0}, Tensor)", path)
         fetched: Any = Symbol(self, self._stretches[-1][1])
         node = fetched[self.guards.fetch(path)].node
+        node.meta[FETCHED] = id(path.value)
         node.meta[IS_INTEGER] = is_tensor and path.value.dtype is torch.int64
         return Symbol(self, node, is_tensor)
 
