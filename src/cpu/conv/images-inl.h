@@ -54,7 +54,7 @@ struct Worker {
     });
   }
 
-  static constexpr size_t kPiece = 3072;
+  static constexpr size_t kPiece = 1536;
 
   std::array<float*, 2> spare;  // each with room for a piece
   cpu::Lookahead lookahead;

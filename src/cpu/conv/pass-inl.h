@@ -78,6 +78,7 @@ class PassRunner {
       : widest_row_(PaddedWidth(std::max(conv.channels, conv.out_channels))),
         arena_(workspace),
         pass_(arena_, conv),
+        claims_(arena_, pass_.Partition().Tasks()),
         slots_(arena_, ScratchBytes(), pass_.Partition().Tasks()) {}
 
   size_t WorkspaceBytes() const { return arena_.BytesNeeded(); }
@@ -85,15 +86,16 @@ class PassRunner {
   void Run(const Executor* executor) {
     const DefaultFloatModes modes;
     pass_.Prepare();
+    claims_.Clear();
     ParallelFor(executor, pass_.Partition().Tasks(), 1, [&](size_t begin, size_t end) HWY_ATTR {
       slots_.Borrow([&](cpu::Arena& arena) HWY_ATTR {
         Worker worker(arena, widest_row_);
         typename Pass::Scratch scratch(pass_, arena);
-        for (size_t task = begin; task < end; ++task) {
+        claims_.RunFrom(begin, end, [&](size_t task) HWY_ATTR {
           worker.task = pass_.Partition().At(task);
           pass_.Begin(worker.task);
           pass_.RunTask(worker, scratch);
-        }
+        });
       });
     });
     pass_.Finish(executor);
@@ -110,6 +112,7 @@ class PassRunner {
   size_t widest_row_;
   cpu::Arena arena_;
   Pass pass_;
+  cpu::TaskClaims claims_;
   cpu::ScratchSlots slots_;
 };
 

@@ -127,7 +127,7 @@ class PointwiseBackward : public BackwardPass {
   static cpu::Partition PartitionOf(const ConvOperands& conv) {
     return {{conv.batch, conv.InPixels(), 1, conv.channels},
             {.fewest_pixels = std::max<size_t>(2 * std::min(conv.channels, conv.out_channels), 192),
-             .narrowest_block = 48,
+             .narrowest_block = 96,
              .widest_block = 256,
              .cost = 2 * conv.out_channels + 48}};
   }

@@ -35,6 +35,36 @@ class Arena {
   bool has_memory_;
 };
 
+// Lets a thread that has finished its own tasks take over the last of a slower one's. PyTorch's
+// executor gives each thread a fixed share, and cores that are shared seldom keep one pace.
+class TaskClaims {
+ public:
+  TaskClaims(Arena& arena, size_t tasks) : tasks_(tasks), claimed_(arena.Take<bool>(tasks)) {}
+
+  void Clear() const { std::fill_n(claimed_, tasks_, false); }
+
+  // Calls run(task) for those from `begin` to `end` that are still free, and then for any others.
+  template <class Run>
+  void RunFrom(size_t begin, size_t end, const Run& run) const {
+    for (size_t task = begin; task < end; ++task) {
+      if (Claim(task)) run(task);
+    }
+    for (size_t task = tasks_; task-- > 0;) {
+      if (Claim(task)) run(task);
+    }
+  }
+
+ private:
+  bool Claim(size_t task) const {
+    const std::atomic_ref claimed(claimed_[task]);
+    return !claimed.load(std::memory_order_relaxed) &&
+           !claimed.exchange(true, std::memory_order_relaxed);
+  }
+
+  size_t tasks_;
+  bool* claimed_;
+};
+
 // An executor does not say which thread runs a task, so a thread borrows a slot while it works.
 class ScratchSlots {
  public:
