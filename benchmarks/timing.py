@@ -33,8 +33,8 @@ def interleaved(
     for _ in range(rounds):
         for key, call in calls.items():
             time.sleep(pause)
-            if once[key] < 0.01:
-                call()  # brings its data back into cache
+            if once[key] < 0.01 or pause:
+                call()  # wakes its threads, and brings its data back into cache
             samples[key].append(_seconds(call, 1 + int(turn / once[key])))
     paces = [statistics.geometric_mean(turns) for turns in zip(*samples.values(), strict=True)]
     return {
