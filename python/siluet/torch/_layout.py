@@ -56,6 +56,22 @@ class _Relay(Function):
         return grad.contiguous(memory_format=ctx.layout) if is_plain(grad) else grad, None
 
 
+class _KeepLayout(Function):
+    """An NCHW kernel as it is. A channels-last convolution would give its gradient that layout."""
+
+    @staticmethod
+    def forward(_ctx: Any, kernel: Tensor) -> Tensor:
+        return kernel
+
+    @staticmethod
+    def backward(_ctx: Any, grad: Tensor) -> Tensor:
+        return grad.contiguous()
+
+
+def keeping_layout(kernel: Tensor) -> Tensor:
+    return _KeepLayout.run(kernel) if is_eager() and records(kernel) else kernel
+
+
 def relaid(x: Tensor, layout: torch.memory_format) -> Tensor:
     """x, or its copy, with exactly that layout's strides."""
     if x.stride() == _strides(x.shape, layout):
@@ -146,7 +162,7 @@ class _Plan:
         for node in graph.nodes:
             if _gains_from_channels_last(node) and _can_be_restored(node):
                 self.convolutions.append(node)
-                inputs: Any = node.args[: 2 if _has_dense_kernel(node) else 1]
+                inputs: Any = node.args[:1]
             elif name_of(node) in _ABSORBING or changed.isdisjoint(node.all_input_nodes):
                 continue
             else:
@@ -168,6 +184,7 @@ class _Plan:
         spared = [*self.convolutions, *(node.args[0] for node in self.convolutions)]
         copied = [*self.restored, *self.unchanging]
         copied += [x for _, x in self.converted if x not in self.unchanging]
+        copied += [node.args[1] for node in self.convolutions if _has_dense_kernel(node)]
         return _elements(spared) > _COST_OF_A_COPY * _elements(copied)
 
 
@@ -180,6 +197,9 @@ def prefer_channels_last(graph: fx.Graph) -> None:
     plan = _Plan(graph)
     if not plan.pays():
         return
+    for node in filter(_has_dense_kernel, plan.convolutions):
+        with graph.inserting_before(node):
+            node.update_arg(1, graph.call_function(keeping_layout, (node.args[1],)))
     copies: dict[Node, Node] = {}
     for node, x in plan.converted:
         if x not in copies or x not in plan.unchanging:
