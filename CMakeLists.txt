@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(siluet VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Fast neural-network activations with a proven error bound")
 
@@ -6,10 +6,17 @@ option(SILUET_CUDA "Build the CUDA back end" OFF)
 option(SILUET_PYTHON "Build the Python module" OFF)
 option(SILUET_DEVELOPER "Build the tests, tools and examples, with warnings as errors" OFF)
 
+# Cross compilers are packaged a release late.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+   AND NOT CMAKE_CROSSCOMPILING)
+  message(FATAL_ERROR "siluet needs GCC 16, and ${CMAKE_CXX_COMPILER} is "
+                      "${CMAKE_CXX_COMPILER_VERSION}. Name a newer compiler in CXX.")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -21,10 +28,10 @@ if(SILUET_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # later chips compile the last one's PTX
   endif()
-  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_STANDARD 23)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   enable_language(CUDA)
-  find_package(CUDAToolkit 12 REQUIRED)
+  find_package(CUDAToolkit 13.5 REQUIRED)
 endif()
 
 include(GNUInstallDirs)
@@ -100,7 +107,7 @@ if(NOT SKBUILD)
   target_include_directories(siluet INTERFACE
     "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
     "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
-  target_compile_features(siluet INTERFACE cxx_std_20)
+  target_compile_features(siluet INTERFACE cxx_std_20) # all that the public headers use
   set_target_properties(siluet PROPERTIES VERSION ${PROJECT_VERSION}
     SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
   # The pool's threads outlive a dlclose, so their code must too.

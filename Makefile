@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BUILD := build/dev
 BIN := $(CURDIR)/.venv/bin
-ifneq ($(MAKECMDGOALS),gpu-check)
+ifeq ($(filter gpu-%,$(MAKECMDGOALS)),)
 export PATH := $(BIN):$(PATH)
 endif
 export PYTHONPATH := $(CURDIR)/python
@@ -12,7 +12,10 @@ CXX_FILES = $(shell find benchmarks examples include python src tests tools \
 GENERATED := src/math/coefficients.h python/siluet/_functions.py python/siluet/_functions.pyi
 ENTRY_POINTS := python/siluet_checkout.dist-info/entry_points.txt
 
-.PHONY: demo test lint format generate sweep mimic-avx512 cuda gpu-check build module clean
+# Clang would otherwise take the system's C++ library, which may be older than the compiler's.
+GCC_LIBRARY = --gcc-install-dir=$(dir $(shell $(CXX) -print-libgcc-file-name))
+
+.PHONY: demo test lint format generate sweep mimic-avx512 cuda gpu-build gpu-check build module clean
 .PHONY: bench benchmarks hard-use sanitize emulate installs oldest huge
 
 demo: module
@@ -28,8 +31,8 @@ lint: $(addprefix build/generated/,$(GENERATED))
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	$(BIN)/run-clang-tidy.py -quiet -p $(BUILD) -removed-arg=-fschedule-insns \
-	  -removed-arg=-fsched-pressure -removed-arg=-fno-schedule-insns2 \
+	$(BIN)/run-clang-tidy.py -quiet -p $(BUILD) -extra-arg=$(GCC_LIBRARY) \
+	  -removed-arg=-fschedule-insns -removed-arg=-fsched-pressure -removed-arg=-fno-schedule-insns2 \
 	  "^$(CURDIR)/(examples|python|src|tests|tools)/.*\.cc?$$"
 
 format: .venv/lint.stamp
@@ -88,9 +91,10 @@ define cpp_tests
 	$(BIN)/cmake --build build/$(1) --target siluet_tests
 	setarch --addr-no-randomize $(BIN)/ctest --test-dir build/$(1)/tests --parallel 2 --output-on-failure $(4)
 endef
-sanitized = -DCMAKE_CXX_FLAGS="-fsanitize=$(1) -fno-sanitize-recover=all" -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG"
+sanitized = -DCMAKE_CXX_FLAGS_RELEASE="-O1 -DNDEBUG" \
+  -DCMAKE_CXX_FLAGS="-fsanitize=$(1) -fno-sanitize-recover=all $(if $(findstring clang,$*),$(GCC_LIBRARY))"
 
-sanitize: $(foreach c,g++ clang++,address-$(c) thread-$(c))
+sanitize: $(foreach c,g++ clang++-22,address-$(c) thread-$(c))
 
 address-%: .venv/build.stamp
 	$(call cpp_tests,$@,$*,$(call sanitized,address -fsanitize=undefined))
@@ -99,9 +103,12 @@ thread-%: .venv/build.stamp
 	$(call cpp_tests,$@,$*,$(call sanitized,thread))
 
 # qemu itself fails on a fork among threads.
-emulate: build
+emulate: build build/cross
 	qemu-x86_64 -cpu Opteron_G1 $(BUILD)/tests/siluet_tests --gtest_brief=1 --gtest_filter=-*Fork*
-	$(call cpp_tests,aarch64,aarch64-linux-gnu-g++,--toolchain cmake/aarch64.cmake,-E Fork)
+	$(call cpp_tests,aarch64,$(CURDIR)/build/cross/bin/aarch64-conda-linux-gnu-g++,--toolchain cmake/aarch64.cmake,-E Fork)
+
+build/cross:
+	micromamba create --yes --quiet --override-channels --channel conda-forge --prefix $(CURDIR)/$@ gxx_impl_linux-aarch64
 
 installs: .venv/build.stamp
 	tests/install/everywhere.sh
@@ -116,19 +123,23 @@ build/oldest.stamp: pyproject.toml tests/install/oldest.txt
 	build/oldest/bin/python -m pip install --quiet -c tests/install/oldest.txt --group test --group torch
 	touch $@
 
-# Compiles the CUDA back end and reads its machine code. Needs nvcc, but no GPU.
+# Compiles the CUDA back end and reads its machine code. Needs no GPU.
+cuda: export PATH := $(CURDIR)/.venv/cuda/nvidia/cu13/bin:$(PATH)
 cuda: .venv/build.stamp .venv/cuda.stamp
 	$(BIN)/cmake -S . -B build/cuda -G Ninja -DSILUET_CUDA=ON
 	$(BIN)/cmake --build build/cuda --target siluet_cuda
 	$(BIN)/python tools/check_disassembly.py build/cuda/src/cuda/CMakeFiles/siluet_cuda.dir/*.cu.o
 
-# Uses the machine's own Python, PyTorch and CMake. HIGHWAY may name an installed or a source tree.
-gpu-check:
-	cmake -S . -B build/gpu --no-warn-unused-cli -DSILUET_CUDA=ON -DSILUET_PYTHON=ON -DCMAKE_CUDA_ARCHITECTURES=native \
+# These use the machine's own nvcc, Python and CMake. HIGHWAY may name an installed or a source tree.
+gpu-build: export CUDAARCHS ?= native
+gpu-build:
+	cmake -S . -B build/gpu --no-warn-unused-cli -DSILUET_CUDA=ON -DSILUET_PYTHON=ON \
 	  -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')" \
 	  $(if $(HIGHWAY),-Dhwy_ROOT=$(abspath $(HIGHWAY)) -DFETCHCONTENT_SOURCE_DIR_HWY=$(abspath $(HIGHWAY)))
 	MAKEFLAGS=--no-print-directory cmake --build build/gpu --parallel $$(nproc) \
 	  --target siluet_cuda_sweep _core
+
+gpu-check: gpu-build $(ENTRY_POINTS)
 	$(PYTHON) tools/gpu_check.py build/gpu/src/cuda/siluet_cuda_sweep
 
 build: $(BUILD)/build.ninja $(ENTRY_POINTS)
@@ -163,8 +174,11 @@ build/generated/python/siluet/_functions.%: tools/generate_functions.py module .
 # ggml uses this CPU's vector instructions only if it is compiled here.
 .venv/bench.stamp: export PIP_NO_BINARY := ggml-python
 
+# The toolkit is kept apart from the older CUDA runtime that PyTorch pins.
+.venv/cuda.stamp: PIP_OPTIONS := --upgrade --target .venv/cuda
+
 .venv/%.stamp: pyproject.toml | .venv/pip.ready
-	$(BIN)/python -m pip install --quiet --group $*
+	$(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --group $*
 	touch $@
 
 .venv/pip.ready:

@@ -1,5 +1,5 @@
 # The calls that the Python benchmarks time from C++. SILUET_BUILD is the library's build folder.
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 4.4)
 project(siluet_benchmarks LANGUAGES C CXX)
 
 include(../cmake/Provide.cmake)
@@ -12,7 +12,7 @@ siluet_provide(dnnl
 
 find_library(siluet_library siluet REQUIRED PATHS "${SILUET_BUILD}" NO_DEFAULT_PATH)
 add_library(native MODULE native.cc)
-target_compile_features(native PRIVATE cxx_std_20)
+target_compile_features(native PRIVATE cxx_std_23)
 target_include_directories(native PRIVATE ../include)
 target_link_libraries(native PRIVATE
   "${siluet_library}" $<IF:$<TARGET_EXISTS:DNNL::dnnl>,DNNL::dnnl,dnnl>)

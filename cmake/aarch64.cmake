@@ -1,9 +1,9 @@
-# Builds with Debian's cross compiler, and runs the tests under qemu.
+# Builds with the cross compiler that `make emulate` installs, and runs the tests under qemu.
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
-set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
-set(CMAKE_CXX_COMPILER aarch64-linux-gnu-g++)
-set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L /usr/aarch64-linux-gnu)
+set(cross "${CMAKE_CURRENT_LIST_DIR}/../build/cross")
+set(CMAKE_C_COMPILER "${cross}/bin/aarch64-conda-linux-gnu-gcc")
+set(CMAKE_CROSSCOMPILING_EMULATOR qemu-aarch64 -L "${cross}/aarch64-conda-linux-gnu/sysroot")
 
 # conda-forge's libraries call a newer C++ runtime than the compiler has, and bring it along.
 set(SILUET_CONDA_OPTIONS --platform linux-aarch64)

@@ -1,5 +1,9 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(siluet_examples LANGUAGES C CXX)
+
+set(CMAKE_C_STANDARD 23)
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 if(SILUET_SOURCE) # a checkout, to build as a subproject
   add_subdirectory("${SILUET_SOURCE}" siluet)

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdio>
+#include <print>
 #include <siluet/fused.hpp>
 #include <vector>
 
@@ -86,5 +86,5 @@ int main() {
 
   const bool same =
       std::ranges::equal(y, z, [](float a, float b) { return std::abs(a - b) < 1e-5F; });
-  std::puts(same ? "folding changes nothing" : "folding changed the result");
+  std::println("{}", same ? "folding changes nothing" : "folding changed the result");
 }

@@ -1,7 +1,7 @@
 // Trains a depthwise convolution, BatchNorm, SiLU and a pointwise convolution to give back their
 // input. The images between SiLU and the second convolution are never stored.
 
-#include <cstdio>
+#include <print>
 #include <siluet/conv.hpp>
 #include <siluet/fused.hpp>
 #include <vector>
@@ -90,6 +90,6 @@ int main() {
                        {.kernel = taps.gradient});
     for (Trained* array : {&taps, &weight, &bias, &mixing}) array->Step();
   }
-  std::printf("from %.3f to %.3f\n", losses.front(), losses.back());
-  if (losses.back() < losses.front() / 2) std::puts("the loss fell by more than half");
+  std::println("from {:.3f} to {:.3f}", losses.front(), losses.back());
+  if (losses.back() < losses.front() / 2) std::println("the loss fell by more than half");
 }

@@ -1,4 +1,5 @@
-#include <cstdio>
+#include <print>
+#include <ranges>
 #include <siluet/siluet.hpp>
 #include <vector>
 
@@ -10,5 +11,7 @@ int main() {
   std::vector<float> grad(x.size(), 1);
   siluet::silu_backward(grad, x, grad);  // in place
 
-  for (size_t i = 0; i < x.size(); ++i) std::printf("%5.2f %7.4f %7.4f\n", x[i], y[i], grad[i]);
+  for (const auto [input, value, slope] : std::views::zip(x, y, grad)) {
+    std::println("{:5.2f} {:7.4f} {:7.4f}", input, value, slope);
+  }
 }

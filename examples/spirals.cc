@@ -1,8 +1,8 @@
 // Trains a self-normalizing network to tell two spirals apart.
 
 #include <cmath>
-#include <cstdio>
 #include <numbers>
+#include <print>
 #include <siluet/network.hpp>
 
 int main() {
@@ -21,14 +21,14 @@ int main() {
 
   siluet::Network network({.columns = 2, .hidden = {64, 64, 64, 64}, .outputs = 2}, /*seed=*/1);
   for (const siluet_layer_signal& layer : network.diagnose({x, classes}).layers) {
-    std::printf("mean %5.2f, variance %.2f\n", layer.mean, layer.variance);
+    std::println("mean {:5.2f}, variance {:.2f}", layer.mean, layer.variance);
   }
 
   siluet::Training training{.training_rows = training_rows, .validation_rows = validation_rows};
   training.options.batch_size = 32;
   training.on_progress = [](const siluet::Progress& progress) {
     if (progress.is_epoch_end && progress.epochs % 16 == 0) {
-      std::printf("epoch %zu: loss %.4f\n", progress.epochs, progress.training_loss);
+      std::println("epoch {}: loss {:.4f}", progress.epochs, progress.training_loss);
     }
     return true;
   };
@@ -39,5 +39,5 @@ int main() {
   std::size_t wrong = 0;
   for (const std::size_t row : validation_rows)
     wrong += probabilities[2 * row + row % 2] < 0.5F ? 1 : 0;
-  std::printf("%zu of %zu held-out points are wrong\n", wrong, validation_rows.size());
+  std::println("{} of {} held-out points are wrong", wrong, validation_rows.size());
 }

@@ -1,8 +1,8 @@
 siluet_provide(GTest
-  VERSION 1.12
+  VERSION 1.18
   CONDA gtest
   GIT https://github.com/google/googletest.git
-  TAG v1.17.0
+  TAG v1.18.0
   OPTIONS BUILD_GMOCK=OFF INSTALL_GTEST=OFF)
 
 add_executable(siluet_tests
@@ -65,6 +65,8 @@ find_program(SILUET_QEMU qemu-x86_64)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   add_test(NAME RunsWithOnlySse2 COMMAND "${SILUET_QEMU}" -cpu Opteron_G1
     $<TARGET_FILE:siluet_tests> --gtest_filter=Api.*:Fused.*:Dense.*:Guard*)
+  add_test(NAME AvxStaysInItsTargets
+    COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/cpp/avx_stays_in_its_targets.sh" $<TARGET_FILE:siluet>)
   set_tests_properties(RunsWithOnlySse2 PROPERTIES DISABLED "$<NOT:$<BOOL:${SILUET_QEMU}>>")
 endif()
 

@@ -1,12 +1,13 @@
 """Checks the CUDA kernels' machine code for wide accesses and local memory, and counts its loops.
 
 check_disassembly.py OBJECT...
+
+It needs cuobjdump and nvdisasm on the PATH.
 """
 
 import re
 import subprocess
 import sys
-import sysconfig
 from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
@@ -35,9 +36,8 @@ UNCOUNTED = r"Layer(Forward|Backward)Body"
 
 
 def run(tool: str, *arguments: str | Path, cwd: str | None = None) -> str:
-    path = next(Path(sysconfig.get_path("platlib")).glob(f"nvidia/*/bin/{tool}"))
     return subprocess.run(
-        [path, *arguments], cwd=cwd, check=True, capture_output=True, text=True
+        [tool, *arguments], cwd=cwd, check=True, capture_output=True, text=True
     ).stdout
 
 

@@ -6,7 +6,9 @@
 #include <bit>
 #include <cstdio>
 #include <exception>
+#include <format>
 #include <mutex>
+#include <print>
 
 #include "accuracy/cases.h"
 #include "accuracy/measure.h"
@@ -50,27 +52,29 @@ Measurement<float> Sweep(const Case& subject, std::span<const Contender> targets
 
 bool PrintTable(const std::vector<Case>& cases) {
   const std::vector<Contender> targets = CpuContenders();
-  std::printf("| Function |");
+  std::print("| Function |");
   for (const char* direction : {"Value", "Derivative"}) {
-    for (const Contender& target : targets) std::printf(" %s, %s |", direction, target.name);
+    for (const Contender& target : targets) std::print(" {}, {} |", direction, target.name);
   }
-  std::printf("\n|");
-  for (size_t column = 0; column <= 2 * targets.size(); ++column) std::printf(" --- |");
+  std::print("\n|");
+  for (size_t column = 0; column <= 2 * targets.size(); ++column) std::print(" --- |");
 
   bool within_contract = true;
   for (const Case& subject : cases) {
     const Measurement<float> measurement = Sweep(subject, targets);
-    std::printf("\n| `%s` |", subject.Label().c_str());
+    std::print("\n| `{}` |", subject.Label());
     for (const Direction direction : kDirections) {
       for (size_t target = 0; target < targets.size(); ++target) {
         const Worst& worst = measurement.Result(target, direction);
-        std::printf(worst.error > 0 ? " %.2f at %.9g |" : " exact |", worst.error, worst.input);
+        std::print(" {} |", worst.error > 0
+                                ? std::format("{:.2f} at {:.9g}", worst.error, worst.input)
+                                : "exact");
         within_contract &= worst.error <= kFormats[SILUET_FLOAT32].Bound(direction);
       }
     }
     std::fflush(stdout);
   }
-  std::printf("\n\nThe contract %s.\n", within_contract ? "holds" : "is BROKEN");
+  std::println("\n\nThe contract {}.", within_contract ? "holds" : "is BROKEN");
   return within_contract;
 }
 
@@ -81,6 +85,6 @@ int main(int argc, char** argv) try {
   using namespace siluet::accuracy;
   return PrintTable(ChosenCases({argv + 1, argv + argc})) ? 0 : 1;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "siluet_sweep: %s\n", error.what());
+  std::println(stderr, "siluet_sweep: {}", error.what());
   return 2;
 }

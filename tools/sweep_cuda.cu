@@ -9,7 +9,7 @@
 #include <thrust/transform_reduce.h>
 
 #include <algorithm>
-#include <cstdio>
+#include <cstdio>  // nvcc cannot compile <print>
 
 #include "accuracy/cases.h"
 #include "accuracy/contract.h"

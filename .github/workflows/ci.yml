@@ -11,14 +11,19 @@ on:
 permissions:
   contents: read
 
+defaults:
+  run:
+    shell: bash -el {0} # activates the environment that has GCC 16
+
 jobs:
   check:
     runs-on: ubuntu-24.04
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: mamba-org/setup-micromamba@v2
         with:
-          python-version: "3.11"
+          environment-name: ci
+          create-args: python=3.11 gcc=16 gxx=16
       - run: .ci/run
 
   hard-use:
@@ -30,10 +35,13 @@ jobs:
         target: [sanitize, emulate, installs, oldest, huge]
     steps:
       - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: mamba-org/setup-micromamba@v2
         with:
-          python-version: "3.11"
+          environment-name: ci
+          create-args: python=3.11 gcc=16 gxx=16
       - run: |
           sudo apt-get update
-          sudo apt-get install -y clang g++-aarch64-linux-gnu googletest qemu-user
+          sudo apt-get install -y googletest qemu-user
+      - if: matrix.target == 'sanitize'
+        run: micromamba install --yes --channel conda-forge clangxx=22 compiler-rt=22
       - run: make ${{ matrix.target }}
