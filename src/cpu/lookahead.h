@@ -17,6 +17,9 @@ enum class Use : uint8_t { kRead, kWrite };
 
 class Lookahead {
  public:
+  // GCC would compile a default one for the instruction set of its first caller, and share that.
+  Lookahead() {}  // NOLINT(modernize-use-equals-default)
+
   // Forgets what is left. What is added next is spread over as much work as the last tile took.
   void Restart() {
     if (work_ > 0) per_work_ = 1 / static_cast<float>(std::exchange(work_, 0));
