@@ -1,9 +1,9 @@
 """The CUDA kernels beside a device copy, PyTorch eager, torch.compile and cuDNN."""
 
+import argparse
 import copy
-import importlib.util
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,11 +13,12 @@ import torch.nn.functional as F
 import siluet.torch as st
 from siluet._catalog import ACTIVATIONS
 from siluet._core import kernels
-from siluet.torch._expressions import Activation, Unit
+from siluet.torch._expressions import IDENTITY, Activation, Join, Kind, Norm, Unit
+from siluet.torch._norm import normalize_by_kernel
 from siluet.torch._ops import function_on, gated, gated_backward
 from siluet.torch._runtime import launch
 from timing import Call, print_table
-from workloads import LAYOUTS, batch_norm_sides, both_ways, classifier_step, swiglu
+from workloads import LAYOUTS, batch_norm_sides, both_ways, classifier_step, swiglu, training_step
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 # The channels and sides of EfficientNet-B0's BatchNorm + SiLU blocks.
@@ -42,6 +43,15 @@ def milliseconds(calls: Mapping[str, Call], rounds: int = 9, repeats: int = 4) -
         side: statistics.median(s.elapsed_time(e) for s, e in turns[side]) / repeats
         for side in calls
     }
+
+
+def replayed(call: Call) -> Call:
+    """The call as a CUDA graph, so that a short one is timed without its Python."""
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return partial(graph.replay)
 
 
 def normal(*shape: int, dtype: torch.dtype) -> torch.Tensor:
@@ -117,38 +127,124 @@ def dropout_rows() -> Iterator[list[str]]:
     yield ["SELU + AlphaDropout, bfloat16", *ratios({"siluet": ours, "eager": eager}), ""]
 
 
+def norm_row(
+    title: str, ours: Callable[..., Any], theirs: Callable[..., Any], *arrays: torch.Tensor
+) -> list[str]:
+    torch.compiler.reset()
+    sides = {"siluet": ours, "eager": theirs, "compiled": torch.compile(theirs, dynamic=False)}
+    calls = {side: replayed(both_ways(function, *arrays)) for side, function in sides.items()}
+    return [title, *ratios(calls)]
+
+
+def group_norm_rows() -> Iterator[list[str]]:
+    for shape in ((16, 128, 256, 256), (64, 640, 32, 32)):
+        for label, layout in LAYOUTS.items():
+            images = (normal(*shape, dtype=torch.bfloat16).to(memory_format=layout) for _ in "gx")
+            yield norm_row(
+                f"GroupNorm + SiLU, {' × '.join(map(str, shape))}, {label}",
+                lambda x, w, b: st.group_norm_act(x, 32, w, b),
+                lambda x, w, b: F.silu(F.group_norm(x, 32, w, b)),
+                *images,
+                *normal(2, shape[1], dtype=torch.bfloat16),
+            )
+
+
+def row_norm_rows() -> Iterator[list[str]]:
+    after_sum = Norm(IDENTITY, Kind.RMS, 1e-6, 1, Join.ADD_THEN_NORM)
+    for name, rows, width in (
+        ("bfloat16", 16384, 4096),
+        ("bfloat16", 65536, 768),
+        ("float32", 65536, 768),
+    ):
+        grad, x, other = normal(3, rows, width, dtype=DTYPES[name])
+        weight, bias = normal(2, width, dtype=DTYPES[name])
+        title = f"{name}, {rows} × {width}"
+        yield norm_row(
+            f"LayerNorm + GELU, {title}",
+            lambda x, w, b: st.layer_norm_act(x, w.shape, w, b, activation="gelu"),
+            lambda x, w, b: F.gelu(F.layer_norm(x, w.shape, w, b)),
+            *(grad, x, weight, bias),
+        )
+        yield norm_row(
+            f"LayerNorm, {title}",
+            lambda x, w, b: st.layer_norm_act(x, w.shape, w, b, activation="identity"),
+            lambda x, w, b: F.layer_norm(x, w.shape, w, b),
+            *(grad, x, weight, bias),
+        )
+        yield norm_row(
+            f"Residual + RMSNorm, {title}",
+            lambda x, y, w: normalize_by_kernel(x, w, None, y, after_sum)[0],
+            lambda x, y, w: F.rms_norm(x + y, w.shape, w, 1e-6),
+            *(grad, x, other, weight),
+        )
+
+
+def through_doors(model: Any, step_of: Callable[[Any], Call]) -> list[str]:
+    """Eager's milliseconds, and how many times as fast the step is through each door."""
+    torch.compiler.reset()
+    compiled = torch.compile(copy.deepcopy(model), backend="siluet")
+    models = {"eager": model, "patch": st.patch(copy.deepcopy(model)), "back end": compiled}
+    steps = {side: step_of(m) for side, m in models.items()}
+    eager, *ours = milliseconds(steps, rounds=5, repeats=2).values()
+    return [f"{eager:.1f}", *(f"{eager / ms:.2f}×" for ms in ours)]
+
+
 def model_rows() -> Iterator[list[str]]:
-    if importlib.util.find_spec("torchvision") is None:
-        yield ["EfficientNet-B0: not run, for want of torchvision", "", "", ""]
-        return
-    from torchvision.models import efficientnet_b0
+    from torchvision.models import get_model
+    from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.backends.cudnn.benchmark = True
-    for label, layout in LAYOUTS.items():
-        model = efficientnet_b0().to("cuda", memory_format=layout)
-        images = normal(BATCH, 3, 224, 224, dtype=torch.float32).to(memory_format=layout)
-        models = {"siluet": st.patch(copy.deepcopy(model)), "eager": model}
-        steps = {side: classifier_step(m, images, autocast=True) for side, m in models.items()}
-        yield [f"EfficientNet-B0 step, {label}", *ratios(steps, rounds=7, repeats=3), ""]
+    for name in ("efficientnet_b0", "resnet50"):
+        for label, layout in LAYOUTS.items():
+            model = get_model(name).to("cuda", memory_format=layout)
+            images = normal(BATCH, 3, 224, 224, dtype=torch.float32).to(memory_format=layout)
+            step_of = partial(classifier_step, images=images, autocast=True)
+            yield [f"{name}, {label}", *through_doors(model, step_of)]
+
+    config = LlamaConfig(
+        vocab_size=2048,
+        hidden_size=2048,
+        intermediate_size=5632,
+        num_hidden_layers=8,
+        use_cache=False,
+    )
+    with torch.device("cuda"):
+        llama, tokens = LlamaForCausalLM(config).bfloat16(), torch.randint(2048, (8, 2048))
+    yield [
+        "LLaMA",
+        *through_doors(llama, lambda m: training_step(m, lambda: m(tokens, labels=tokens).loss)),
+    ]
 
 
-def main() -> None:
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+def print_bandwidths() -> None:
     columns = [bandwidth_cells(dtype) for dtype in DTYPES.values()]
     print_table(
         "Bytes a second, forward / backward, as a share of a device copy's",
         ["", *DTYPES],
         ([name, *(column[name] for column in columns)] for name in columns[0]),
     )
+
+
+def print_blocks() -> None:
+    blocks = swiglu_rows, batch_norm_rows, group_norm_rows, row_norm_rows, dropout_rows
     print_table(
         "Forward and backward: siluet's ms, and each peer's time as a multiple of that",
         ["", "siluet", "Eager", "torch.compile"],
-        (
-            row
-            for rows in (swiglu_rows, batch_norm_rows, dropout_rows, model_rows)
-            for row in rows()
-        ),
+        (row for rows in blocks for row in rows()),
     )
+
+
+def print_models() -> None:
+    print_table("A training step", ["", "Eager, ms", "`patch`", "Back end"], model_rows())
+
+
+def main() -> None:
+    tables = {"bandwidths": print_bandwidths, "blocks": print_blocks, "models": print_models}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for name in parser.parse_args().only:
+        tables[name]()
 
 
 if __name__ == "__main__":

@@ -11,14 +11,14 @@ SANITIZER += ["--kernel-name=kns=siluet", "--report-api-errors=no"]
 
 STEPS = {
     "Every input within the contract": [sys.argv[1]],
-    "PyTorch tests": [*PYTEST, "-k", "cuda"],
+    "PyTorch tests": [*PYTEST, "-k", "cuda", "--numprocesses=8"],
     "compute-sanitizer: memcheck": [*SANITIZER, *PYTEST, "-k", "cuda and test_functions"],
     "compute-sanitizer: racecheck": [
         *SANITIZER,
         "--tool=racecheck",
         *PYTEST,
         "-k",
-        "cuda and test_batch_norm and dtype1",
+        "cuda and test_functions and norm and dtype1",
     ],
     "Benchmark": [sys.executable, "benchmarks/gpu.py"],
 }

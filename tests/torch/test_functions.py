@@ -202,21 +202,44 @@ def test_sixteen_bit_running_statistics_are_updated(device):
     assert_rounded(running, 0.5 + 0.5 * torch.stack(torch.var_mean(x.double(), 0)[::-1]))
 
 
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("shape", [(5, 6, 7, 6), (3, 96, 8, 8), (2, 6, 150, 160)])
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_group_and_layer_norm(dtype):
-    x, grad = torch.randn(2, 5, 6, 7, 6).to(dtype)
-    inputs = [x, *torch.randn(2, 6)]
-    for ours, theirs, how in (
-        (st.group_norm_act, F.group_norm, 3),
-        (st.layer_norm_act, F.layer_norm, [6]),
-    ):
-        assert_matches_float64(
-            lambda x, w, b, ours=ours, how=how: ours(x, how, w, b, activation="gelu"),
-            lambda x, w, b, theirs=theirs, how=how: F.gelu(theirs(x, how, w, b)),
-            inputs,
-            grad,
-            units=64,
-        )
+def test_group_norm(device, dtype, shape, last):
+    x, grad = torch.randn(2, *shape, device=device).to(dtype)
+    x = x.contiguous(memory_format=torch.channels_last) if last else x
+    assert_matches_float64(
+        lambda x, w, b: st.group_norm_act(x, 3, w, b, activation="gelu"),
+        lambda x, w, b: F.gelu(F.group_norm(x, 3, w, b)),
+        [x, *torch.randn(2, shape[1], device=device)],
+        grad,
+        units=64,
+    )
+
+
+@pytest.mark.parametrize("activation", ["gelu", "identity"])
+@pytest.mark.parametrize(
+    "shape", [(5, 42, 6), (1100, 64), (70, 768), (19, 1001), (9, 4096), (5, 8192), (3, 40000)]
+)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_layer_and_rms_norm(device, dtype, shape, activation):
+    x, grad = torch.randn(2, *shape, device=device).to(dtype)
+    weight, bias = torch.randn(2, shape[-1], device=device)
+    activate = F.gelu if activation == "gelu" else torch.clone
+    assert_matches_float64(
+        lambda x, w, b: st.layer_norm_act(x, w.shape, w, b, activation=activation),
+        lambda x, w, b: activate(F.layer_norm(x, w.shape, w, b)),
+        [x, weight, bias],
+        grad,
+        units=64,
+    )
+    assert_matches_float64(
+        lambda x, w: st.rms_norm_act(x, w.shape, w, 1e-6, activation=activation),
+        lambda x, w: activate(F.rms_norm(x, w.shape, w, 1e-6)),
+        [x, weight],
+        grad,
+        units=64,
+    )
 
 
 @pytest.mark.parametrize("training", [True, False])

@@ -63,8 +63,9 @@ def test_vision_models_train_alike_in_less_memory(make):
 
 
 @pytest.mark.parametrize("make", VISION)
-def test_vision_models_in_float32_are_as_near_to_float64(make):
-    plain, x = make().train(), torch.randn(4, 3, 96, 96).to(memory_format=torch.channels_last)
+def test_vision_models_in_float32_are_as_near_to_float64(device, make):
+    plain = make().train().to(device)
+    x = torch.randn(4, 3, 96, 96).to(device, memory_format=torch.channels_last)
 
     def gradients(model, x):
         (flat(model(x)) - 1).square().mean().backward()
@@ -145,8 +146,8 @@ OTHER_MODELS = {
 
 @pytest.mark.parametrize("door", DOORS)
 @pytest.mark.parametrize("name", OTHER_MODELS)
-def test_other_families_are_fused_and_train_alike(name, door):
-    plain, x = OTHER_MODELS[name]()
+def test_other_families_are_fused_and_train_alike(device, name, door):
+    plain, x = (part.to(device) for part in OTHER_MODELS[name]())
     fused = DOORS[door](copy.deepcopy(plain.train()))
 
     def gradients(model):
