@@ -113,7 +113,8 @@ SILUET_API siluet_status siluet_network_initialize(const siluet_network* network
 
 // With validation rows, the parameters become those of the best epoch, and a classifier's are
 // scaled so that its probabilities are calibrated on those rows. `best` (or NULL) gets that epoch's
-// progress. If the loss diverges, the call fails and the parameters stay.
+// progress. If the loss diverges after a validated epoch in which it fell, training ends with the
+// best epoch. If it diverges otherwise, the call fails and the parameters stay.
 SILUET_API siluet_status siluet_network_train(const siluet_network* network, siluet_table table,
                                               const siluet_training* training,
                                               siluet_progress* best);

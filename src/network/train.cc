@@ -53,7 +53,7 @@ std::vector<uint32_t> TrainingRows(siluet_selection selection, size_t table_rows
   if (selection.count > 0)
     return {NotNull("the training rows", selection.rows), selection.rows + selection.count};
   std::vector<uint32_t> rows(table_rows);
-  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::iota(rows, 0);
   return rows;
 }
 
@@ -84,7 +84,7 @@ class Trainer {
 
   siluet_progress Run() {
     siluet_progress best = progress_;
-    while (progress_.epochs < options_.max_epochs && RunEpoch()) {
+    while (progress_.epochs < options_.max_epochs && TryEpoch(best)) {
       if (!validation_ || best.epochs == 0 || progress_.validation_loss < best.validation_loss) {
         best = progress_;
         std::ranges::copy(optimizer_.Result(), kept_.begin());
@@ -102,6 +102,17 @@ class Trainer {
   }
 
  private:
+  // False if it was cancelled, or if it diverged after an epoch that is worth keeping.
+  bool TryEpoch(const siluet_progress& best) {
+    try {
+      return RunEpoch();
+    } catch (const std::invalid_argument&) {
+      const bool has_learned = validation_ && best.epochs > 0 && best.training_loss < first_loss_;
+      if (!(has_diverged_ && has_learned)) throw;
+      return false;
+    }
+  }
+
   // False if it was cancelled.
   bool RunEpoch() {
     // Not std::shuffle, whose order differs between standard libraries.
@@ -144,7 +155,8 @@ class Trainer {
     return goes_on;
   }
 
-  [[noreturn]] void Diverge(double loss) const {
+  [[noreturn]] void Diverge(double loss) {
+    has_diverged_ = true;
     Refuse("training diverged in epoch ", progress_.epochs + 1, ", with a loss of ", loss,
            "; lower the learning rate, which is ", options_.rate);
   }
@@ -167,6 +179,7 @@ class Trainer {
 
   siluet_progress progress_{0, true, NAN, NAN};
   double first_loss_ = 0;
+  bool has_diverged_ = false;
   std::chrono::steady_clock::time_point next_report_ =
       std::chrono::steady_clock::now() + kReportInterval;
 };

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <ranges>
 
 #include "cpp/allocations.h"
 #include "cpp/support.h"
@@ -32,7 +33,7 @@ struct Quadrants {
 
 std::vector<uint32_t> Rows(uint32_t begin, uint32_t end) {
   std::vector<uint32_t> rows(end - begin);
-  std::iota(rows.begin(), rows.end(), begin);  // NOLINT(modernize-use-ranges): C++23
+  std::ranges::iota(rows, begin);
   return rows;
 }
 
@@ -179,6 +180,25 @@ TEST(Network, FeaturesArePiecewiseLinearInNearAndFarColumns) {
     network.predict(x, out);
     EXPECT_EQ(out, (std::vector<float>{99, 10, 13, -2, -3}));
   }
+}
+
+TEST(Network, ALateDivergenceKeepsTheBestEpoch) {
+  const auto validation = Rows(400, 500);
+  const auto training_rows = Rows(0, 400);
+  const auto train = [&](bool diverges) {
+    Quadrants data(500);
+    Network network({5, {16, 16}, 4}, 1);
+    Training training{.training_rows = training_rows, .validation_rows = validation};
+    training.options.batch_size = 16;
+    training.on_progress = [&](const Progress& progress) {
+      if (progress.epochs < 20) return true;
+      if (diverges) data.x[0] = 1e30F;
+      return diverges;
+    };
+    EXPECT_LE(network.train(data.AsTable(), training).epochs, 20);
+    return std::ranges::to<std::vector>(network.parameters());
+  };
+  EXPECT_EQ(train(true), train(false));
 }
 
 TEST(Network, NamesWhatItRefusesAndKeepsItsParameters) {
