@@ -124,9 +124,10 @@ build/oldest.stamp: pyproject.toml tests/install/oldest.txt
 	touch $@
 
 # Compiles the CUDA back end and reads its machine code. Needs no GPU.
-cuda: export PATH := $(CURDIR)/.venv/cuda/nvidia/cu13/bin:$(PATH)
+CUDA_BIN := $(CURDIR)/.venv/cuda/nvidia/cu13/bin
+cuda: export PATH := $(CUDA_BIN):$(PATH)
 cuda: .venv/build.stamp .venv/cuda.stamp
-	$(BIN)/cmake -S . -B build/cuda -G Ninja -DSILUET_CUDA=ON
+	$(BIN)/cmake -S . -B build/cuda -G Ninja -DSILUET_CUDA=ON -DCMAKE_CUDA_COMPILER=$(CUDA_BIN)/nvcc
 	$(BIN)/cmake --build build/cuda --target siluet_cuda
 	$(BIN)/python tools/check_disassembly.py build/cuda/src/cuda/CMakeFiles/siluet_cuda.dir/*.cu.o
 

@@ -11,7 +11,7 @@ void Tabulated(const Operands& operands, size_t begin, size_t end) {
 
   struct Table {
     Table() {
-      std::iota(results.begin(), results.end(), uint16_t{0});
+      std::ranges::iota(results, uint16_t{0});
       kKernel({.x = results.data(), .out = results.data()}, 0, results.size());
     }
     std::array<uint16_t, size_t{1} << 16> results;

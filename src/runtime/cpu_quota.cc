@@ -44,7 +44,7 @@ std::optional<int> CpuQuota(const fs::path& root) {
   for (std::string number, controllers, path; std::getline(memberships, number, ':') &&
                                               std::getline(memberships, controllers, ':') &&
                                               std::getline(memberships, path);) {
-    const bool has_cpu = ("," + controllers + ",").find(",cpu,") != std::string::npos;
+    const bool has_cpu = ("," + controllers + ",").contains(",cpu,");
     if (!has_cpu && !controllers.empty()) continue;
     const fs::path mount = root / "sys/fs/cgroup" / (has_cpu ? "cpu" : "");
     // A parent's limit binds too; and in a container the mount is often the group itself.

@@ -44,7 +44,7 @@ TYPED_TEST_SUITE(Loop, testing::AllTypes);
 TYPED_TEST(Loop, OrdinaryAndWholeRangesAgree) {
   auto x = Samples<TypeParam>(2000);
   if constexpr (sizeof(TypeParam) > 2) {
-    std::ranges::sort(x, [](auto a, auto b) { return std::strong_order(a, b) < 0; });
+    std::ranges::sort(x, [](auto a, auto b) { return std::is_lt(std::strong_order(a, b)); });
   }
   const auto grad = Normal<TypeParam>(x.size(), 1);
   this->ForEachKernel([&](cpu::Kernel kernel, double parameter) {
