@@ -28,10 +28,13 @@ def cases(folder: Path) -> dict[str, tuple[str, str]]:
         "`eval`, beside importing NumPy": ("eval silu 1", "import numpy"),
         "`apply`, 64 Mi elements": ("apply silu x.npy -o y.npy", APPLY),
     }
-    rows = (FOLDER / "HTRU_2.csv").read_text().splitlines()
-    for copies in (1, 10):
+    rows = np.loadtxt(FOLDER / "HTRU_2.csv", delimiter=",")
+    for copies in (1, 100):
         name, size = f"{copies}.csv", f"{copies * len(rows):,} rows"
-        (folder / name).write_text("\n".join(rows * copies))
+        # Copies of a row would be kept together, so each gets a little noise.
+        table = np.tile(rows, (copies, 1))
+        table[:, :8] *= np.random.default_rng(0).normal(1, 0.001, (len(table), 8))
+        np.savetxt(folder / name, table, "%.10g", ",")
         found[f"`fit`, one epoch, {size}"] = f"fit {name} {ONE_EPOCH}", FIT.format(name)
         found[f"`predict`, {size}"] = f"predict model {name} -o out.csv", PREDICT.format(name)
     return found

@@ -1,5 +1,5 @@
 import sys
 
-from siluet.cli import main
+from siluet.cli import program
 
-sys.exit(main())
+sys.exit(program())

@@ -1,10 +1,10 @@
 from importlib.util import find_spec
 
-_TABULAR = ("sklearn", "pandas", "safetensors")
+_TABULAR = ("sklearn", "narwhals", "pyarrow", "safetensors")
 _MODULES = {
     "torch": ("torch",),
     "tabular": _TABULAR,
-    "cli": (*_TABULAR, "duckdb", "charset_normalizer", "rich", "matplotlib", "jinja2"),
+    "cli": (*_TABULAR, "chardet", "python_calamine", "rich", "matplotlib", "jinja2"),
     "dask": ("distributed",),
 }
 

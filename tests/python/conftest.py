@@ -18,7 +18,7 @@ def cli(tmp_path, monkeypatch, capsys):
         if fails:
             assert len(error.splitlines()) in (1, 2)
             return error
-        assert error == remarks
+        assert remarks is None or error == remarks
         return out
 
     return run

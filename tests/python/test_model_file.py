@@ -13,8 +13,14 @@ import safetensors.numpy
 from siluet.tabular import SNNClassifier, SNNRegressor, _model_file, load
 from support import assert_same, messy_table, run_python
 
+pytestmark = pytest.mark.filterwarnings("ignore::siluet.tabular.TableWarning")
+
 FRAME, Y = messy_table(150)
-VERSION_1 = Path(__file__).with_name("version1.safetensors")
+VERSION_1 = Path(__file__).parent / "release_0_1_0/version1.safetensors"
+
+
+def inputs(document):
+    return document["schema"]["inputs"]
 
 
 @contextmanager
@@ -37,6 +43,9 @@ def memory_cap(spare_bytes=512 << 20):
         np.where(Y > 1, "1", "2").astype(object),
         Y,
         np.c_[Y, -Y],
+        (Y > 1).astype(np.float16),
+        (Y > 1).astype(">i4"),
+        (Y > 1).astype("m8[h]"),
     ],
     ids=lambda y: str(y.dtype),
 )
@@ -44,13 +53,14 @@ def test_a_saved_model_predicts_the_same(tmp_path, y):
     kind = SNNRegressor if y.dtype == float else SNNClassifier
     random = np.random.RandomState(0)
     model = kind((8, 8), normalization="batch", max_epochs=np.int64(2), random_state=random)
-    if kind is SNNClassifier:
+    if kind is SNNClassifier and y.dtype.kind != "m":
         model.set_params(class_weight={y[0]: 2})
     model.fit(FRAME, y).save(tmp_path / "model", notes={"by": "a test"})
     loaded = load(tmp_path / "model")
     assert_same(loaded.predict(FRAME), model.predict(FRAME))
     settled = {"label_smoothing": 0} if kind is SNNClassifier else {}
     assert loaded.get_params() == model.get_params() | {"random_state": None} | settled
+    assert loaded.validation_.score == model.validation_.score
     assert (loaded.notes_, list(loaded.feature_names_in_)) == ({"by": "a test"}, list(FRAME))
 
 
@@ -59,8 +69,7 @@ def test_dates_as_labels_and_numbers_as_column_names_survive(tmp_path):
     model = SNNClassifier(8, max_epochs=1).fit(frame, y)
     model.save(tmp_path / "model")
     assert_same(load(tmp_path / "model").predict(frame), model.predict(frame))
-    with pytest.raises(ValueError, match="same order"):
-        load(tmp_path / "model").predict(frame[[1, 0]])
+    assert_same(load(tmp_path / "model").predict_proba(frame[[1, 0]]), model.predict_proba(frame))
 
 
 def test_notes_must_fit_a_file_and_do_not_outlive_their_model(tmp_path):
@@ -95,7 +104,7 @@ def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
     path = tmp_path / "model"
     floats, octets = {"weight": np.ones(2, np.float32)}, {"weight": np.ones(2, np.uint8)}
     for tensors, metadata, cause in (
-        (floats, {"siluet_format": "2"}, "format version 2, which needs a newer siluet"),
+        (floats, {"siluet_format": "3"}, "format version 3, which needs a newer siluet"),
         (floats, None, "not a siluet model"),
         (octets, {"siluet_format": "1"}, "float32 tensors"),
         (floats, {"siluet_format": "1", "model": "[]," * (11 << 20)}, "at most 32 MiB"),
@@ -118,10 +127,14 @@ def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
         lambda document, _: document["targets"].update(labels=[*range(10**6)]),
         lambda document, _: document["targets"].update(labels=[*range(9000), "a" * 10**6]),
         lambda document, _: document["targets"].update(labels=["high", "high"]),
-        lambda document, _: document["columns"].extend(document["columns"][:1] * 70_000),
+        lambda document, _: inputs(document).extend(inputs(document)[:1] * 70_000),
         lambda document, _: document.update(seeds=[]),
-        lambda document, _: document["columns"].pop(1),
-        lambda document, _: document["columns"][1].update(scale=0),
+        lambda document, _: inputs(document).pop(1),
+        lambda document, _: document["encodings"][0].update(spreads=[[0, 0]]),
+        lambda document, _: document["encodings"][1].update(common=[99]),
+        lambda document, _: inputs(document)[1].update(lowest="low"),
+        lambda document, _: inputs(document)[2].update(levels=[1, 2, 3]),
+        lambda document, _: document["settings"].update(surprise=1),
         lambda document, _: document.pop("targets"),
         lambda _, tensors: tensors["features"].fill(1e9),
         lambda _, tensors: tensors["parameters"].fill(np.nan),
@@ -129,7 +142,8 @@ def test_a_newer_a_foreign_and_an_oversized_file_are_named(tmp_path):
     ],
 )
 def test_nonsense_under_a_right_checksum_is_refused(tmp_path, change):
-    document, tensors = _model_file.read(VERSION_1)
+    load(VERSION_1).save(tmp_path / "model")
+    document, tensors, _ = _model_file.read(tmp_path / "model")
     change(document, tensors)
     _model_file.write(tmp_path / "model", document, tensors)
     with memory_cap(), pytest.raises(ValueError, match="damaged"):
@@ -142,7 +156,7 @@ def test_nonsense_under_a_right_checksum_is_refused(tmp_path, change):
 )
 def test_nonsense_about_a_regressions_target_is_refused(tmp_path, change):
     SNNRegressor(2, max_epochs=1).fit(FRAME, Y).save(path := tmp_path / "model")
-    document, tensors = _model_file.read(path)
+    document, tensors, _ = _model_file.read(path)
     document["targets"] |= change
     _model_file.write(path, document, tensors)
     with memory_cap(), pytest.raises(ValueError, match="damaged"):

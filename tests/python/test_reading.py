@@ -12,6 +12,7 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pytest
+import xlsxwriter
 
 from support import shared_path
 
@@ -56,6 +57,15 @@ def parquet():
     return Path("copy").read_bytes()
 
 
+def workbook(sheets=("data",)):
+    with xlsxwriter.Workbook(file := io.BytesIO(), {"default_date_format": "d/m/yy"}) as book:
+        for number, name in enumerate(sheets):
+            sheet = book.add_worksheet(name)
+            for i, row in enumerate([HEADER, *records()[number:]]):
+                sheet.write_row(2 + i, 1, row)
+    return file.getvalue()
+
+
 FORMS = {
     "tabs": lambda: text(delimiter="\t"),
     "semicolons and decimal commas": lambda: text(delimiter=";", number=german),
@@ -69,7 +79,9 @@ FORMS = {
     "gzip": lambda: gzip.compress(text().encode()),
     "Parquet": parquet,
     "gzipped Parquet": lambda: gzip.compress(parquet()),
-    "empty rows": lambda: text().replace("yes\n", "yes\n\n , ,,,\n"),
+    "empty rows": lambda: text().replace("yes\n", "yes\n\n  \n") + " , ,,,\n,,,,\n",
+    "apostrophes": lambda: text(quotechar="'", quoting=csv.QUOTE_ALL),
+    "a workbook": workbook,
     "empty columns": lambda: "".join(f",{line},,\n" for line in text().splitlines()),
     "padding": lambda: text(cell=lambda cell: f" {cell}\xa0 "),
     "capitals": lambda: text([name.upper() for name in HEADER]).replace("Genève", "GENÈVE", 3),
@@ -150,7 +162,7 @@ def test_an_odd_first_row_is_still_data(fit, predict, first):
     for header, target in (("", 5), (",".join(HEADER) + "\n", "label")):
         content = f"{header}{first}\n{text(None)}"
         assert fit(content, target=target)["rows"] == 121
-        assert len(predict(content).splitlines()) == 1 + 121
+        assert len(predict(content, remarks=None).splitlines()) == 1 + 121
 
 
 def test_a_category_named_total_is_data(fit):
@@ -196,10 +208,10 @@ def test_columns_keep_the_types_that_they_had_in_training(fit, predict):
 
 
 def test_decimals_follow_the_training_table_only_where_the_separator_does(fit, predict, clean):
-    one_row = "Zürich;1,250;2024-01-01;1\n"
+    one_row = "Zürich;1,250;2024-06-01;1\n"
     assert "--decimal" in predict(one_row, fails=True)
     fit(text(delimiter=";", number=german))
-    assert predict(one_row) == predict("Zürich,1.25,2024-01-01,1\n")
+    assert predict(one_row) == predict("Zürich,1.25,2024-06-01,1\n")
 
 
 def test_a_spreadsheet_error_in_a_numeric_target_is_no_class(fit):
@@ -211,6 +223,7 @@ def test_a_spreadsheet_error_in_a_numeric_target_is_no_class(fit):
     ("header", "encoding"),
     [
         ("都市 価格 日付 個数 結果", "cp932"),
+        ("город цена дата число итог", "cp1251"),
         ("도시 가격 날짜 개수 결과", "cp949"),
         *((f"a {name} c d e", "cp1252") for name in ("£", "€", "m²", "°C", "São", "Hämäläinen")),
     ],
@@ -227,6 +240,35 @@ def test_a_name_is_no_pattern_and_a_folder_no_column(fit):
     for content in (text(), parquet()):
         facts = fit(content, name="a=1/t[1]*'.csv")
         assert (facts["rows"], names(facts)) == (120, HEADER)
+
+
+def test_a_sheet_is_chosen_by_name_or_number(fit, predict):
+    book = workbook(["North", "South"])
+    for options, rows in (((), 120), (("--sheet", "south"), 119), (("--sheet", 2), 119)):
+        assert fit(book, *options)["rows"] == rows
+    assert "it has 'North', 'South'" in fit(book, "--sheet", "West", fails=True)
+    assert "is not a workbook" in fit(text(), "--sheet", 1, fails=True)
+    fit(book)
+    predict(book, remarks="Took the sheet 'North', not 1 other; see --sheet.\n")
+
+
+@pytest.mark.parametrize("form", ["UTF-16", "gzip", "Parquet", "a workbook"])
+def test_standard_input_is_read_as_a_file_is(cli, clean, monkeypatch, form):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(FORMS[form]())))
+    assert cli("predict", "model", "-") == clean
+
+
+def test_a_letter_far_down_still_shows_the_encoding(fit):
+    content = text(rows=records("abc") * 100 + records())
+    assert fit(content.encode("cp1252"))["file"]["encoding"] == "cp1252"
+
+
+def test_a_table_against_the_saved_order_is_refused_only_if_it_matters(fit, predict, clean):
+    american, british = (text(day=methodcaller("strftime", f)) for f in ("%m/%d/%Y", "%d/%m/%Y"))
+    fit(american)
+    assert "--date-order" in predict(british, fails=True)
+    for day, iso in (("03/04/2024", "2024-03-04"), ("25/04/2024", "2024-04-25")):
+        assert predict(f"Zürich,5,{day},1\n") == predict(f"Zürich,5,{iso},1\n")
 
 
 def test_options_override_detection(fit):
@@ -273,7 +315,7 @@ def with_line(number, line):
         ("\n ,\n", "is empty"),
         (gzip.compress(text().encode())[:-20], "truncated"),
         (b"PAR1\x15\x00" + bytes(50), "cannot read table.csv"),
-        (b"PK\x03\x04" + bytes(50), "save the table as CSV"),
+        (b"PK\x03\x04" + bytes(50), "cannot read table.csv as a workbook"),
         (bytes(range(256)) + bytes(50), "not CSV"),
         (gzip.compress(b"x" * (1 << 25), 1), "line 1: it has over"),
     ],
@@ -285,7 +327,7 @@ def test_names_what_it_cannot_read(fit, content, cause):
 
 
 def test_a_long_table_is_judged_whole_and_streamed_in_order(cli, fit, monkeypatch):
-    monkeypatch.setattr("siluet.cli.reading.sources._CHUNK_CELLS", 3000)
+    monkeypatch.setattr("siluet.table.grid._CHUNK_CELLS", 3000)
     lines = [
         f"{i % 50},{i if i > 9000 else ''},{i % 3 if i < 5000 else 'abc'[i % 3]},{i % 50 + 0.5}"
         for i in range(12000)

@@ -17,7 +17,7 @@ from support import messy_table, run_python
 
 QUICK = "--hidden", "2x16", "--max-epochs", 20, "--n-networks", 1
 FIT = "fit", "table.csv", "-o", "model", *QUICK
-COMPARE = "compare", "table.csv", "--target", "y", "--folds", 4, *QUICK
+COMPARE = "compare", "table.csv", "--folds", 4, *QUICK
 
 
 @pytest.fixture(autouse=True)
@@ -55,7 +55,7 @@ def test_the_task_can_be_chosen_and_rows_without_a_target_are_counted(cli):
     assert (facts["rows"], facts["task"]) == (400, "classification")
     assert facts["classes"] == ["blue", "green", "red"]
     assert facts["rows_without_target"] == messy_table(400)[0].colour.isna().sum()
-    table = pd.read_csv(io.StringIO(cli("predict", "model", "table.csv")))
+    table = pd.read_csv(io.StringIO(cli("predict", "model", "table.csv", remarks=None)))
     assert len(table) == 400
     assert (table.iloc[:, 1:].idxmax(axis=1) == "probability_" + table.prediction).all()
     error = cli(*FIT, "--target", "colour", "--task", "regression", fails=True)
@@ -79,7 +79,7 @@ def test_no_command_overwrites_its_input(cli):
     for command in (
         (*FIT, "--target", "y", "-o", "link"),
         ("predict", "model", "table.csv", "-o", "./model"),
-        (*COMPARE, "--report", "table.csv"),
+        (*COMPARE, "--target", "y", "--report", "table.csv"),
         ("diagnose", "model", "link", "--report", "model"),
     ):
         assert "it is the input" in cli(*command, fails=True)
@@ -96,7 +96,7 @@ def test_a_stopped_run_leaves_the_old_output(cli, monkeypatch, failure, message)
 
     cli(*FIT, "--target", "y")
     Path("out.csv").write_text("precious")
-    monkeypatch.setattr(SNNRegressor, "predict", stop)
+    monkeypatch.setattr("siluet.cli.writing.lines_of", stop)
     assert message in cli("predict", "model", "table.csv", "-o", "out.csv", fails=True)
     assert sorted(path.name for path in Path().iterdir()) == ["model", "out.csv", "table.csv"]
     assert Path("out.csv").read_text() == "precious"
@@ -120,7 +120,8 @@ def test_names_and_labels_stay_text(cli):
 def test_compare_tells_a_real_difference_and_gives_the_same_on_a_dask_cluster(cli):
     x = np.random.default_rng(0).normal(size=600)
     pd.DataFrame({"x": x, "y": np.abs(x)}).to_csv("table.csv", index=False)
-    command = *COMPARE, "--bins", 0, "--json", "--activations", "identity", "ReLU+LayerNorm", "gelu"
+    command = *COMPARE, "--target", "y", "--bins", 0, "--json"
+    command += "--activations", "identity", "ReLU+LayerNorm", "gelu"
     local = json.loads(cli(*command))
     assert (local["ranking"][-1]["name"], local["ranking"][-1]["verdict"]) == ("identity", "worse")
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None}
@@ -148,7 +149,7 @@ def test_candidates_that_differ_by_chance_are_rarely_told_apart():
         ((*FIT, "--target", "y", "--hidden", 10**9), "from 1 to 65536"),
         ((*FIT, "--target", "y", "--hidden", f"{10**9}x8"), "layers"),
         ((*FIT, "--target", "y", "--class-weight", "balanced"), "needs classes"),
-        ((*COMPARE, "--folds", 10**9), "the number of folds"),
+        ((*COMPARE, "--target", "y", "--folds", 10**9), "the number of folds"),
         (("diagnose", "--hidden", 8, "--depth", 2), "either --hidden"),
         (("plot", "silu", "--range", 0, 1e308), "must rise"),
     ],
@@ -168,7 +169,12 @@ def test_diagnose(cli):
     exploding = "--depth", 20, "--init-gain", 1e5
     facts = json.loads(cli("diagnose", *exploding, "--json", "--report", "page"))
     assert (len(facts["layers"]), facts["layers"][-1]["variance"]) == (21, None)
-    assert "Dead units" in plot_in(Path("page").read_text())
+    for words in ("Dead units", "20 layers of selu"):
+        assert words in plot_in(Path("page").read_text())
+    dying = json.loads(cli("diagnose", "--activation", "relu", "--init-gain", 1.2, "--json"))
+    variance, depth = re.search(r"to (\S+) in layer (\d+)", dying["problems"]["variance"]).groups()
+    assert variance == f"{dying['layers'][int(depth)]['variance']:.3g}"
+    assert "rate" not in dying["problems"]["dead units"]
     cli(*FIT, "--target", "y")
     assert len(json.loads(cli("diagnose", "model", "table.csv", "--json"))["layers"]) == 3
     assert "has its own" in cli("diagnose", "model", "table.csv", "--depth", 2, fails=True)
@@ -189,9 +195,9 @@ def test_help_and_eval_load_no_slow_library_and_a_missing_one_is_named():
 import sys
 from siluet.cli import main
 main(["eval", "silu", "1"])
-assert not {"pandas", "sklearn", "duckdb", "rich", "matplotlib", "scipy"} & set(sys.modules)
-sys.modules["duckdb"] = None
+assert not {"pandas", "sklearn", "pyarrow", "rich", "matplotlib", "scipy"} & set(sys.modules)
+sys.modules["chardet"] = None
 main(["fit", "t", "--target", "1", "-o", "m"])
 """
     error = run_python("-c", script).stderr
-    assert error == "siluet: error: siluet fit needs duckdb: pip install 'siluet[cli]'\n"
+    assert error == "siluet: error: siluet fit needs chardet: pip install 'siluet[cli]'\n"

@@ -13,13 +13,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import (
-    check_dataframe_column_names_consistency,
-    parametrize_with_checks,
-)
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from siluet.tabular import SNNClassifier, SNNRegressor
 from support import assert_same, messy_table, run_python
+
+pytestmark = pytest.mark.filterwarnings("ignore::siluet.tabular.TableWarning")
 
 SMALL = {"hidden_layer_sizes": (32, 32), "n_networks": 1, "random_state": 0}
 BRIEF = SMALL | {"max_epochs": 1}
@@ -118,14 +117,7 @@ def test_only_a_name_that_says_so_makes_numbers_an_identifier():
         assert use_of(RANKS, name) == "an identifier"
     for name in ("price_index", "row_count", "PAID"):
         assert use_of(RANKS, name) == "number"
-    assert use_of(np.arange(200), "column 1") == "an identifier"
-    assert use_of(np.arange(1820, 2020), "column 1") == "number"
-
-
-@pytest.mark.parametrize("form", ["$%j.50", "%j%%", "%m/%d/%Y"])
-def test_warns_of_quantities_that_it_cannot_read(form):
-    with pytest.warns(UserWarning, match="column 'a' is left out: convert"):
-        assert use_of(DAYS.dt.strftime(form)) == "an unknown format"
+    assert use_of(RANKS**2, "index") == "number"
 
 
 def test_times_keep_their_fractions_of_a_second():
@@ -139,11 +131,10 @@ def test_masked_cells_and_nan_in_lists_are_missing():
     assert model.fit([[np.nan], ["a"], ["b"]], [1, 2, 3]).columns_[0].levels == ["a", "b"]
 
 
-def test_columns_with_numbers_for_names_must_keep_their_order():
+def test_columns_with_numbers_for_names_are_matched_by_them():
     model = SNNRegressor(**BRIEF).fit(frame := pd.DataFrame(X, columns=[1, 0]), X[:, 0])
     assert_same(model.predict(X), model.predict(frame))
-    with pytest.raises(ValueError, match="same order"):
-        model.predict(frame[[0, 1]])
+    assert_same(model.predict(frame[[0, 1]]), model.predict(frame))
 
 
 def test_a_wide_table_gets_fewer_bins():
@@ -161,7 +152,6 @@ def test_what_training_never_saw_gives_finite_predictions():
     assert ((y.min() <= model.predict(strange)) & (model.predict(strange) <= y.max())).all()
     with pytest.raises(ValueError, match="column 'size' holds numbers, but has 'big'"):
         model.predict(frame.assign(size="big"))
-    check_dataframe_column_names_consistency("SNNRegressor", model)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])

@@ -3,17 +3,19 @@
 import argparse
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
 import siluet
-from siluet.cli import apply, compare, demo, diagnose, evaluate, fit, info, plot, predict
-from siluet.cli.text import printable
+from siluet._text import printable
+from siluet.cli import apply, compare, demo, diagnose, evaluate, fit, info, plot, predict, score
 
 _COMMANDS = {
     "fit": fit,
     "predict": predict,
+    "score": score,
     "compare": compare,
     "diagnose": diagnose,
     "plot": plot,
@@ -27,6 +29,14 @@ _COMMANDS = {
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"siluet: error: {printable(message)}\nSee `{self.prog} --help`.\n")
+
+
+class _WithoutPandas:
+    """Arrow imports pandas if it can, just in case. That takes longer than most commands do."""
+
+    def find_spec(self, name: str, _path: object, _target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the siluet command does without pandas", name=name)
 
 
 def _shield_negative_number(argument: str) -> str:
@@ -60,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     words = sys.argv[1:] if argv is None else argv
     arguments = _parser().parse_args([*map(_shield_negative_number, words)])
+    if sys.stdout is None:
+        return _fail("error: standard output is closed")
     try:
         arguments.run(arguments)
         sys.stdout.flush()  # here, a full disk or a closed pipe can still be answered
@@ -73,3 +85,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ImportError, OSError, OverflowError, RuntimeError, TypeError, ValueError) as error:
         return _fail(f"error: {error}")
     return 0
+
+
+def program() -> int:
+    """`main`, in a process of its own."""
+    # Exiting by an exception stops the workers, and removes a file that is half written.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    if sys.argv[1:2] != ["demo"]:
+        sys.meta_path.insert(0, _WithoutPandas())
+    return main()

@@ -17,7 +17,7 @@ from siluet.cli.outputs import add_report_argument, check_output
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from siluet.cli.problem import Problem
+    from siluet.cli.problem import TrainingFile
     from siluet.tabular import Comparison
 
 _CHOSEN_BY_CANDIDATE = {"activation", "normalization", "dropout_kind", "init_gain"}
@@ -54,17 +54,17 @@ def _workers(arguments: Namespace) -> Iterator[None]:
             yield
 
 
-def _write_report(path: Path, problem: Problem, comparison: Comparison) -> None:
+def _write_report(path: Path, file: TrainingFile, comparison: Comparison, notes: list[str]) -> None:
     from siluet.cli import figures, report
 
     page = report.Page(
-        title=f"Which activation predicts {problem.target_name}?",
+        title=f"Which activation predicts {file.target_name}?",
         findings=[comparison.conclusion],
         table=comparison.cells(),
         words=2,
-        notes=[*problem.summary(), comparison.method],
+        notes=[*file.summary(), *notes],
     )
-    report.write(path, page, partial(figures.ranking, comparison, problem.target_name))
+    report.write(path, page, partial(figures.ranking, comparison, file.target_name))
 
 
 def _facts(comparison: Comparison) -> dict[str, Any]:
@@ -72,36 +72,38 @@ def _facts(comparison: Comparison) -> dict[str, Any]:
         "metric": comparison.metric,
         "folds": comparison.folds,
         "ranking": [entry._asdict() for entry in comparison.entries],
+        "split": comparison.split,
+        "interleaved_in": comparison.interleaved_in,
         "conclusion": comparison.conclusion,
     }
 
 
 def run(arguments: Namespace) -> None:
     require("cli", "siluet compare")
-    check_output(arguments.report, arguments.table)
-    from siluet.cli import terminal
-    from siluet.cli.problem import Problem
-    from siluet.tabular import compare
+    check_output(arguments.report, arguments.table, arguments.validation)
+    from siluet.cli import describing, terminal
+    from siluet.cli.problem import TrainingFile
+    from siluet.tabular._comparison import compare
 
     names = [name for word in arguments.activations or [] for name in word.split(",") if name]
     with terminal.progress() as show, _workers(arguments):
-        problem = Problem.read(arguments)
+        file = TrainingFile.read(arguments)
         comparison = compare(
-            problem.estimator(arguments),
-            problem.x,
-            problem.y,
+            file.settings(arguments),
+            file.problem,
             names or None,
             folds=arguments.folds,
             metric=arguments.metric,
             on_fold=lambda done, total: show(f"{done} of {total} folds", done, total),
         )
 
+    notes = [comparison.method, *describing.interleaving_lines(comparison.interleaved_in)]
     # First, so that a report that cannot be written does not cost the result.
     if arguments.json:
-        terminal.print_json(problem.facts() | _facts(comparison))
+        terminal.print_json(file.facts() | _facts(comparison))
     else:
-        terminal.print_lines(*problem.summary())
+        terminal.print_lines(*file.summary())
         terminal.print_table(*comparison.cells(), words=2)
-        terminal.print_lines(comparison.conclusion, comparison.method)
+        terminal.print_lines(comparison.conclusion, *notes)
     if arguments.report:
-        _write_report(arguments.report, problem, comparison)
+        _write_report(arguments.report, file, comparison, notes)

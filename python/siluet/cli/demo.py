@@ -9,9 +9,9 @@ import numpy as np
 
 import siluet
 from siluet._extras import require
+from siluet._text import print_columns
 from siluet.cli.choice import Choice
 from siluet.cli.evaluate import print_values
-from siluet.cli.text import print_columns
 
 Function = Callable[[Any], Any]
 

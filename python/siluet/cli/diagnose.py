@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from siluet._catalog import whole
 from siluet._core import network
 from siluet._extras import require
-from siluet.cli import settings
+from siluet.cli import reading, settings
 from siluet.cli.choice import flag
 from siluet.cli.outputs import add_json_argument, add_report_argument, check_output
-from siluet.cli.reading.options import ReadOptions
 
 if TYPE_CHECKING:
     from siluet.tabular import Diagnosis
 
 _DEPTH, _WIDTH = 32, 256
-_SAMPLED_ROWS = 4096
+_SAMPLED_ROWS = 1024
 
 
 class _Result(NamedTuple):
@@ -37,7 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_json_argument(parser)
     add_report_argument(parser)
     settings.add_arguments(parser, [*settings.ARCHITECTURE, "random_state"])
-    ReadOptions.add_arguments(parser)
+    reading.add_arguments(parser)
 
 
 def _of_saved(arguments: Namespace) -> _Result:
@@ -46,23 +45,35 @@ def _of_saved(arguments: Namespace) -> _Result:
             raise ValueError(f"{flag(name)} is for a new network; {arguments.model} has its own")
     if arguments.table is None:
         raise ValueError("a saved model is diagnosed on a table: siluet diagnose MODEL TABLE")
-    import pandas as pd
+    import numpy as np
 
-    from siluet.cli.saved import Application
+    from siluet.cli.applying import Applied
+    from siluet.tabular._diagnosis import diagnose_model
+    from siluet.tabular._model import Saved
+    from siluet.tabular._options import generator
 
-    application = Application(arguments)
-    table = application.table
-    if table.rows < 2:
-        raise ValueError(f"{table.path} has too few rows to have a variance")
-    stride = 1 + table.rows // _SAMPLED_ROWS
-    rows = pd.concat(frame.iloc[::stride].copy() for frame in application.inputs())
-    model = application.model.set_params(random_state=arguments.random_state)
-    title = f"{arguments.model.name} on {table.path.name}"
-    return _Result(title, model.diagnose(rows), [table.description(), *table.omissions()])
+    model, random = Saved.read(arguments.model).model, generator(arguments)
+    with reading.open_for(model.schema, arguments.table, arguments) as source:
+        applied = Applied(model.schema, source, arguments)
+        # The rows with the lowest random keys are an even sample of a stream of any length.
+        keys, sample = np.empty(0), None
+        for frame in source.frames():
+            values = applied.application.values(frame)
+            if sample is not None:
+                values = [np.concatenate(pair) for pair in zip(sample, values, strict=True)]
+            keys = np.concatenate([keys, random.random(len(frame))])
+            rows = keys.argsort()[:_SAMPLED_ROWS]
+            keys, sample = keys[rows], [column[rows] for column in values]
+    if sample is None or len(keys) < 2:
+        raise ValueError(f"{source.name} has too few rows to have a variance")
+    title = f"{arguments.model.name} ({model.settings.activation}) on {Path(source.name).name}"
+    diagnosis = diagnose_model(model, sample, len(keys), None, random, initial=False)
+    return _Result(title, diagnosis, [source.description(), *applied.remarks()])
 
 
 def _of_described(arguments: Namespace) -> _Result:
-    from siluet.tabular import SNNRegressor
+    from siluet.tabular._diagnosis import diagnose_on_noise
+    from siluet.tabular._options import Parameters, generator
 
     given, depth, width = settings.given(arguments), arguments.depth, arguments.width
     if "hidden_layer_sizes" not in given:
@@ -70,9 +81,9 @@ def _of_described(arguments: Namespace) -> _Result:
         given["hidden_layer_sizes"] = [_WIDTH if width is None else width] * layers
     elif (depth, width) != (None, None):
         raise ValueError("give either --hidden, or --depth and --width")
-    model = SNNRegressor(**given)
-    title = f"{len(given['hidden_layer_sizes'])} layers of {model.activation} on random input"
-    return _Result(title, model.diagnose(), [])
+    chosen = Parameters(**given)
+    title = f"{len(given['hidden_layer_sizes'])} layers of {chosen.activation} on random input"
+    return _Result(title, diagnose_on_noise(chosen, generator(chosen)), [])
 
 
 def _facts(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -96,4 +107,4 @@ def run(arguments: Namespace) -> None:
         from siluet.cli import figures, report
 
         page = report.Page(title, diagnosis.advice, diagnosis.cells(), words=1, notes=notes)
-        report.write(arguments.report, page, partial(figures.signal, diagnosis))
+        report.write(arguments.report, page, partial(figures.signal, diagnosis, title))

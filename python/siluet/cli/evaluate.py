@@ -3,8 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
+from siluet._text import print_columns
 from siluet.cli.choice import Choice
-from siluet.cli.text import print_columns
 
 
 def add_arguments(parser: ArgumentParser) -> None:

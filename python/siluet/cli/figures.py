@@ -15,8 +15,8 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, PercentFormatter
 
 from siluet._files import replacing
+from siluet._text import printable, shortened
 from siluet.cli.choice import Choice
-from siluet.cli.text import printable, shortened
 
 if TYPE_CHECKING:
     from siluet.tabular import Comparison, Diagnosis
@@ -44,15 +44,18 @@ WIDE = Shape(9, is_stacked=False, title_length=48)
 NARROW = Shape(4, is_stacked=True, title_length=18)  # for a phone
 
 
+def _fonts() -> list[str]:
+    installed = fontManager.get_font_names()
+    return ["sans-serif", *(font for font in _FALLBACK_FONTS if font in installed)]
+
+
 def panels(titles: list[str], height: float, shape: Shape) -> tuple[Figure, Any]:
     rows, columns = (len(titles), 1) if shape.is_stacked else (1, len(titles))
     figure = Figure((shape.inches, height * rows), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False).ravel()
-    installed = fontManager.get_font_names()
-    fonts = ["sans-serif", *(font for font in _FALLBACK_FONTS if font in installed)]
     for axis, title in zip(axes, titles, strict=True):
         text = shortened(printable(title), shape.title_length)
-        axis.set_title(text, loc="left", parse_math=False, fontfamily=fonts)
+        axis.set_title(text, loc="left", parse_math=False, fontfamily=_fonts())
         axis.set_prop_cycle(_LINES)
         axis.spines[["top", "right"]].set_visible(False)
         axis.grid(color="0.92")
@@ -123,9 +126,11 @@ def _plot_around_one(axis: Any, depths: Any, sizes: Any) -> None:
     axis.plot(depths, shown, marker=".")
 
 
-def signal(diagnosis: Diagnosis, shape: Shape) -> Figure:
+def signal(diagnosis: Diagnosis, title: str, shape: Shape) -> Figure:
     titles = ["Variance", "Gradient norm", "Dead units"]
     figure, (variance, gradient, dead) = panels(titles, 2 if shape.is_stacked else 3, shape)
+    text = shortened(printable(title), 2 * shape.title_length + 8)
+    figure.suptitle(text, parse_math=False, fontfamily=_fonts())
     _, variances, gradients, shares = np.array(diagnosis.layers[1:]).reshape(-1, 4).T
     depths = np.arange(1, len(variances) + 1)
     _plot_around_one(variance, depths, variances)

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from siluet._extras import require
 from siluet.cli import learning, settings
 from siluet.cli.outputs import check_output
 
 if TYPE_CHECKING:
-    from siluet.cli.problem import Problem
     from siluet.tabular import Epoch
-
-
-class ColumnUse(NamedTuple):
-    name: str
-    use: str
-    note: str
+    from siluet.tabular._rows import Problem
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,68 +24,44 @@ def add_arguments(parser: ArgumentParser) -> None:
     settings.add_arguments(parser, settings.ALL)
 
 
-def _note(column: Any, missing: int) -> str:
-    if column.kind == "unused":
-        return str(column.reason)
-    notes = []
-    if column.kind == "category":
-        notes.append(f"{len(column.levels)} levels")
-    if missing:
-        notes.append(f"{missing:,} missing")
-    return ", ".join(notes)
-
-
-def _uses(problem: Problem, model: Any) -> list[ColumnUse]:
-    uses = {name: ColumnUse(name, "unused", "as asked") for name in problem.table.names}
-    uses[problem.target_name] = ColumnUse(problem.target_name, "target", "")
-    for (name, missing), column in zip(problem.x.isna().sum().items(), model.columns_, strict=True):
-        uses[name] = ColumnUse(name, column.kind, _note(column, missing))
-    return list(uses.values())
-
-
-def _verdict(validation: Any) -> str:
-    if validation is None:
-        return "No rows were held out, so there is no validation score."
-    form = ".1%" if validation.metric == "accuracy" else ",.6g"
-    score = f"{validation.score:{form}} on {validation.rows:,} held-out rows"
-    guess = f"a constant guess gets {validation.constant_guess:{form}}"
-    return f"Validation {validation.metric}: {score}; {guess}."
-
-
-def _facts(problem: Problem, model: Any) -> dict[str, Any]:
-    return {
-        **problem.facts(),
-        "classes": getattr(model, "classes_", None),
-        "columns": [use._asdict() for use in _uses(problem, model)],
-        "best_epochs": [best.epoch for best in model.best_epochs_],
-        "validation": model.validation_ and model.validation_._asdict(),
-    }
+def _missing_notes(problem: Problem) -> dict[str, str]:
+    pairs = zip(problem.schema.used, problem.rows.values, strict=True)
+    counts = {n: np.sum(np.isnan(v) if v.dtype.kind == "f" else v < 0) for n, v in pairs}
+    return {name: f"{count:,} missing" for name, count in counts.items() if count}
 
 
 def run(arguments: Namespace) -> None:
     require("cli", "siluet fit")
-    check_output(arguments.output, arguments.table)
-    from siluet.cli import terminal
-    from siluet.cli.problem import Problem
-    from siluet.cli.saved import notes_of
+    check_output(arguments.output, arguments.table, arguments.validation)
+    from siluet.cli import describing, terminal
+    from siluet.cli.problem import TrainingFile
+    from siluet.tabular._fitting import fit
+    from siluet.tabular._model import Saved
 
     with terminal.progress() as show:
-        problem = Problem.read(arguments)
-        model = problem.estimator(arguments)
+        file = TrainingFile.read(arguments)
+        chosen = file.settings(arguments)
 
         def on_epoch(now: Epoch) -> None:
             stage = f"Network {now.network + 1} of {now.networks}, epoch {now.epoch}"
-            done = now.network * model.max_epochs + now.epoch
-            show(f"{stage}, loss {now.training_loss:.3f}", done, now.networks * model.max_epochs)
+            done = now.network * chosen.max_epochs + now.epoch
+            show(f"{stage}, loss {now.training_loss:.3f}", done, now.networks * chosen.max_epochs)
 
-        model.fit(problem.x, problem.y, on_epoch=on_epoch)
-    model.save(arguments.output, notes=notes_of(problem))
+        model = fit(chosen, file.problem, on_epoch).model
+    Saved(model, list(model.schema.inputs), {}).write(arguments.output)
 
+    uses = describing.uses_of(model.schema, _missing_notes(file.problem))
     if arguments.json:
-        terminal.print_json(_facts(problem, model) | {"model": str(arguments.output)})
+        facts = {
+            "classes": getattr(model.targets, "labels", None),
+            "columns": [use._asdict() for use in uses],
+            "best_epochs": [best.epoch for best in model.best_epochs],
+            "validation": model.validation and model.validation._asdict(),
+            "model": str(arguments.output),
+        }
+        terminal.print_json(file.facts() | facts)
         return
-    uses = _uses(problem, model)
-    rows = [(name, use.replace("unused", "left out"), note) for name, use, note in uses]
-    terminal.print_lines(*problem.summary())
-    terminal.print_table(["Column", "Use", "Note"], rows, words=3)
-    terminal.print_lines(_verdict(model.validation_), f"Saved {arguments.output}.")
+    terminal.print_lines(*file.summary())
+    terminal.print_table(*describing.cells_of(uses), words=3)
+    verdict = describing.validation_lines(model.validation, model.schema)
+    terminal.print_lines(*verdict, f"Saved {arguments.output}.")

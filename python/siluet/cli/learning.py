@@ -1,20 +1,36 @@
 """The arguments that `fit` and `compare` share."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from functools import partial
 from pathlib import Path
 
+from siluet.cli import reading
 from siluet.cli.outputs import add_json_argument
-from siluet.cli.reading.options import ReadOptions
+
+
+class _Once(Action):
+    """argparse would keep the last of several values, and lose the others without a word."""
+
+    def __call__(
+        self, parser: ArgumentParser, arguments: Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if getattr(arguments, self.dest) is not None:
+            parser.error(f"{flag} may be given only once")
+        setattr(arguments, self.dest, value)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("table", type=Path, metavar="TABLE", help="CSV, TSV or Parquet, gzipped or not")
-    add("--target", required=True, metavar="COLUMN", help="a name, or a number counted from 1")
-    add("--task", choices=["classification", "regression"], help="inferred by default")
+    add("table", type=Path, metavar="TABLE", help=reading.TABLE_HELP)
     add_columns = partial(add, action="append", default=[], metavar="COLUMN")
+    add_columns("--target", required=True, help="a name, or a number from 1; may be repeated")
+    add("--task", choices=["classification", "regression"], help="inferred by default")
     add_columns("--categorical", help="a column that holds categories; may be repeated")
     add_columns("--ignore", help="a column to leave out; may be repeated")
     add_json_argument(parser)
-    ReadOptions.add_arguments(parser)
+
+    add = parser.add_argument_group("which rows are held out (at random by default)").add_argument
+    add("--group", action=_Once, metavar="COLUMN", help="whole groups, such as patients")
+    add("--time", action=_Once, metavar="COLUMN", help="the latest rows")
+    add("--validation", action=_Once, type=Path, metavar="TABLE", help="the rows of another table")
+    reading.add_arguments(parser)

@@ -4,9 +4,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from siluet._extras import require
+from siluet._text import printable
 from siluet.cli.choice import activation_name
 from siluet.cli.outputs import check_output
-from siluet.cli.text import printable
 
 _FARTHEST = 1e15
 

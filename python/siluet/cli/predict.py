@@ -1,84 +1,86 @@
 """Write a saved model's predictions for a table, as CSV."""
 
-import csv
-import io
-import re
+from __future__ import annotations
+
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from siluet._extras import require
 from siluet._files import replacing
+from siluet._text import printable
+from siluet.cli import reading, using
 from siluet.cli.outputs import check_output
-from siluet.cli.reading.options import ReadOptions
-from siluet.cli.text import printable
 
-_BATCH_CELLS = 1 << 19  # of the output, which is wide where there are many classes
-_FORMULA = re.compile(r"\s*[=+@-].")
-_NUMBER = re.compile(r"[+-]?[\d.,]+([eE][+-]?\d+)?")
+if TYPE_CHECKING:
+    from siluet.cli.applying import Applied
+    from siluet.table.read import Source
+    from siluet.tabular._model import Model
+
+_BATCH_CELLS = 1 << 20  # Of the output, which is wide where there are many classes.
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    using.add_arguments(parser)
     add = parser.add_argument
-    add("model", type=Path, metavar="MODEL", help="as `siluet fit` saved it")
-    add("table", type=Path, metavar="TABLE", help="with or without the target")
     add("-o", "--output", type=Path, metavar="OUT.csv", help="in place of standard output")
-    ReadOptions.add_arguments(parser)
+    text = "a column to copy to the output, such as an id; may be repeated"
+    add("--keep", action="append", default=[], metavar="COLUMN", help=text)
+    text = "predict the last of two classes, or LABEL, wherever its probability is at least P"
+    add("--threshold", metavar="[LABEL=]P", help=text)
 
 
-def _as_text(label: object) -> str:
-    """So that neither a spreadsheet nor a terminal runs it."""
-    text = printable(str(label))
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text
+def _output(
+    model: Model, source: Source, applied: Applied, arguments: Namespace
+) -> Iterator[bytes]:
+    """Each part waits for the next, so that a short table that fails prints nothing."""
+    from siluet.cli import writing
+    from siluet.cli.predictions import ClassColumns, ValueColumns
+    from siluet.table.names import find_column
+    from siluet.tabular._targets import Classes
 
-
-def _csv(rows: Iterable[Iterable[object]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
-
-
-def _header(model: Any) -> list[str]:
-    if hasattr(model, "classes_"):
-        return ["prediction", *(printable(f"probability_{label}") for label in model.classes_)]
-    if model.n_outputs_ == 1:
-        return ["prediction"]
-    return [f"prediction_{i + 1}" for i in range(model.n_outputs_)]
-
-
-def _rows(model: Any, x: Any) -> Iterable[Iterable[object]]:
-    if not hasattr(model, "classes_"):
-        return list(model.predict(x).reshape(len(x), -1).tolist())
-    labels, probabilities = [*map(_as_text, model.classes_)], model.predict_proba(x)
-    pairs = zip(probabilities.argmax(axis=1).tolist(), probabilities.tolist(), strict=True)
-    return ([labels[best], *(f"{p:.7g}" for p in row)] for best, row in pairs)
-
-
-def _output(model: Any, frames: Iterable[Any]) -> Iterator[bytes]:
-    """The header waits for the first rows, so that a table that fails early prints nothing."""
-    header = _header(model)
-    pending, step = _csv([header]), 1 + _BATCH_CELLS // len(header)
-    for frame in frames:
+    columns: ClassColumns | ValueColumns
+    if isinstance(model.targets, Classes):
+        columns = ClassColumns(model.targets, arguments.threshold, is_first=not arguments.keep)
+    elif arguments.threshold is not None:
+        raise ValueError("--threshold needs classes, but the model is a regression")
+    else:
+        columns = ValueColumns(model)
+    step, threads, pending = 1 + _BATCH_CELLS // len(columns.names), using.threads(arguments), b""
+    for number, frame in enumerate(source.frames()):
+        values = applied.application.values(frame)
+        kept = frame.select([*dict.fromkeys(find_column(frame, name) for name in arguments.keep)])
+        if number == 0:
+            pending = writing.header_line([*kept.names, *columns.names])
         for start in range(0, len(frame), step):
-            yield pending + _csv(_rows(model, frame.iloc[start : start + step]))
-            pending = b""
+            if number or start:
+                yield pending
+                pending = b""
+            rows = range(len(frame))[start : start + step]
+            texts = (cells.texts()[start : start + step] for cells in kept.columns)
+            copied = [writing.text_cells(each, i == 0) for i, each in enumerate(texts)]
+            pending += writing.lines_of(copied + columns.of(model.predict(values, rows, threads)))
+    applied.application.changes()  # It refuses a column that is past recognition.
     yield pending
 
 
 def run(arguments: Namespace) -> None:
     require("cli", "siluet predict")
     check_output(arguments.output, arguments.model, arguments.table)
-    from siluet.cli.saved import Application
+    from siluet.cli.applying import Applied
+    from siluet.tabular._model import Saved
 
-    application = Application(arguments)
-    parts = _output(application.model, application.inputs())
-    if arguments.output is None:
-        sys.stdout.buffer.writelines(parts)
-        sys.stdout.buffer.flush()
-    else:
-        with replacing(arguments.output) as file:
-            file.writelines(parts)
-    for omission in application.table.omissions():
-        print(omission, file=sys.stderr)
+    model = Saved.read(arguments.model).model
+    with reading.open_for(model.schema, arguments.table, arguments) as source:
+        applied = Applied(model.schema, source, arguments, arguments.ignore)
+        parts = _output(model, source, applied, arguments)
+        if arguments.output is None:
+            sys.stdout.buffer.writelines(parts)
+            sys.stdout.buffer.flush()
+        else:
+            with replacing(arguments.output) as file:
+                file.writelines(parts)
+    for remark in applied.remarks():
+        print(printable(remark), file=sys.stderr)

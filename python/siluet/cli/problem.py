@@ -1,145 +1,157 @@
-"""A table and its target, as `fit` and `compare` learn from them."""
+"""A file and its options, as `fit` and `compare` learn from them."""
 
-import re
 from argparse import Namespace
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from siluet.cli import settings
+from siluet._text import counted, listed, quoted
+from siluet.cli import reading, settings
+from siluet.cli.applying import Applied
 from siluet.cli.choice import flag
-from siluet.cli.reading.options import ReadOptions
-from siluet.cli.reading.table import Table
-from siluet.cli.text import listed, quoted
-from siluet.tabular import SNNClassifier, SNNRegressor
-
-_MOST_NUMERIC_CLASSES = 20
-_MOST_CELLS = 1 << 31
-_WHOLE_NUMBER = re.compile(r"(0|-?[1-9]\d{0,17})([.,]00?)?")
-
-
-def _check_size(table: Table) -> None:
-    cells = table.rows * len(table.names)
-    if table.rows == 0:
-        raise ValueError(f"{table.path} has no data rows")
-    if len(table.names) == 1:
-        raise ValueError(f"{table.path} has only one column; if it has more, give --separator")
-    if cells > _MOST_CELLS:
-        raise ValueError(f"{table.path} has {cells} cells, but the limit is {_MOST_CELLS}")
+from siluet.table.application import Application
+from siluet.table.columns import Date, Number
+from siluet.table.frame import Frame
+from siluet.table.names import find_column
+from siluet.table.read import Source
+from siluet.table.roles import Target, check_target, infer_target, read_groups, read_times
+from siluet.table.schema import Schema
+from siluet.tabular._options import ClassParameters, Parameters, settings_of
+from siluet.tabular._rows import Problem, Rows, check_split
+from siluet.tabular._targets import Classes
 
 
-def _task_of(numbers: pd.Series) -> str:
-    distinct = numbers.unique()
-    is_few = len(distinct) <= min(_MOST_NUMERIC_CLASSES, len(numbers) / 3)
-    is_whole = np.array_equal(distinct, distinct.round())
-    is_classes = np.isfinite(distinct).all() and (len(distinct) <= 2 or (is_few and is_whole))
-    return "classification" if is_classes else "regression"
+def _check_size(frame: Frame) -> None:
+    if len(frame) == 0:
+        raise ValueError(f"{frame.file} has no data rows")
+    if len(frame.names) == 1:
+        raise ValueError(f"{frame.file} has only one column; if it has more, give --separator")
 
 
-def _as_labels(texts: pd.Series) -> Any:
-    """Whole numbers where all are written as such, so that 1 and 1.0 are one class."""
-    places, distinct = pd.factorize(texts)
-    wholes = [int(match[1]) for text in distinct if (match := _WHOLE_NUMBER.fullmatch(text))]
-    if len(wholes) == len(distinct):
-        return np.array(wholes, np.int64)[places]
-    return texts.to_numpy(object)
+def _targets(frame: Frame, arguments: Namespace, declared: set[str]) -> dict[int, Target]:
+    places = dict.fromkeys(find_column(frame, name) for name in arguments.target)
+    if len(places) > 1 and arguments.task == "classification":
+        raise ValueError("a model has one target of classes, or several of numbers")
+    task = "regression" if len(places) > 1 else arguments.task
+    hints = reading.hints(arguments)._replace(categorical=declared)
+    targets = {place: infer_target(frame, place, hints, task) for place in places}
+    for place, target in targets.items():
+        check_target(frame, place, target)
+    return targets
 
 
-def _checked_target(table: Table, column: pd.Series, task: str) -> Any:
-    target = f"the target {quoted(table.names[column.name])}"
-    if column.empty:
-        raise ValueError(f"{target} is missing in every row")
-    if task == "regression":
-        if np.isinf(column).any():
-            raise ValueError(f"{table.place(column.abs().idxmax())}: {target} is infinite")
-        return column.to_numpy()
-    labels = _as_labels(column)
-    classes, rows = len(pd.unique(labels)), len(labels)
-    if classes > max(rows / 2, _MOST_NUMERIC_CLASSES):
-        raise ValueError(f"{target} has {classes} values in {rows} rows: too many to be classes")
-    return labels
+def _problem_of(frame: Frame, arguments: Namespace) -> tuple[Problem, list[str]]:
+    """And the remarks on its targets."""
+    _check_size(frame)
+    declared = {frame.names[find_column(frame, name)] for name in arguments.categorical}
+    hints = reading.hints(arguments)._replace(categorical=declared)
+    targets = _targets(frame, arguments, declared)
+    group, time = (name and find_column(frame, name) for name in (arguments.group, arguments.time))
+    others = {*targets, group, *(find_column(frame, name) for name in arguments.ignore)}
+    inputs = [place for place in range(len(frame.names)) if place not in others]
+    if not inputs:
+        raise ValueError("every column but the target is ignored")
+
+    kept = np.flatnonzero(np.all([target.is_present for target in targets.values()], axis=0))
+    if len(kept) == 0:
+        raise ValueError("no row has all of the targets")
+    frame, first = frame.take(kept), next(iter(targets.values()))
+    y = np.column_stack([t.values for t in targets.values()]) if len(targets) > 1 else first.values
+    schema = replace(
+        Schema.infer(frame.select(inputs), hints),
+        targets={frame.names[place]: target.number for place, target in targets.items()},
+        table_names=frame.names,
+    )
+    rows = Rows(
+        values=Application(schema, reading.hints(arguments)).values(frame),
+        y=y[kept],
+        groups=None if group is None else read_groups(frame.columns[group], hints.marks),
+        times=None if time is None else read_times(frame, time, hints),
+    )
+    classes = None if first.labels is None else Classes.of(first.labels)
+    return Problem(schema, rows, classes), [t.remark for t in targets.values() if t.remark]
 
 
-def _has_repeats(values: pd.Series) -> bool:
-    return bool(values.nunique() <= values.count() / 2)
+def _with_validation(problem: Problem, arguments: Namespace) -> tuple[Problem, list[str]]:
+    schema, rows, classes, _ = problem
+    with reading.open_for(schema, arguments.validation, arguments) as source:
+        applied = Applied(schema, source, arguments)
+        parts = list(applied.labelled(classes))
+        remarks = [f"In {source.name}: {line}" for line in applied.remarks()]
+    values = [np.concatenate(column) for column in zip(*(p.values for p in parts), strict=True)]
+    y = np.concatenate([part.y for part in parts]).reshape(-1, *rows.y.shape[1:])
+    if classes and (new := int(np.sum(y == classes.outputs))):
+        raise ValueError(f"{source.name} has {counted(new, 'row')} of a class that training lacks")
+    return problem._replace(validation=Rows(values, y)), remarks
 
 
 @dataclass(frozen=True)
-class Problem:
-    table: Table
-    target: int
-    task: str
-    x: pd.DataFrame
-    y: Any
-    mixed: list[str]  # columns taken for text, although they have numbers
+class TrainingFile:
+    source: Source
+    problem: Problem
+    target_remarks: list[str]
+    validation_remarks: list[str]
 
     @classmethod
-    def read(cls, arguments: Namespace) -> "Problem":
-        options = ReadOptions.from_arguments(arguments)
-        table = Table(arguments.table, options, names=[arguments.target])
-        _check_size(table)
-        target = table.column(arguments.target)
-        declared = {*map(table.column, arguments.categorical)}
-        ignored = {*map(table.column, arguments.ignore)}
-        kinds = {i: "category" if i in declared else s.kind for i, s in enumerate(table.samples)}
-        inputs = {i: kind for i, kind in kinds.items() if i != target and i not in ignored}
-        if not inputs:
-            raise ValueError("every column but the target is ignored")
-
-        task, has_target = arguments.task, slice(None)
-        if task is None and kinds[target] == "number":
-            numbers = pd.concat(table.chunks({target: "number"}))[target]
-            # Read as text, "-" or #DIV/0! would become a class.
-            task, has_target = _task_of(numbers.dropna()), numbers.notna()
-        task = task or "classification"
-        target_kind = "number" if task == "regression" else "category"
-        frame = pd.concat(table.chunks(inputs | {target: target_kind}))
-        frame = frame.loc[has_target].dropna(subset=[target])
-        y = _checked_target(table, frame.pop(target), task)
-
-        texts = [i for i, kind in inputs.items() if kind == "category"]
-        # A column left as text is judged by the estimator, which may find it an identifier.
-        categories = {i: "category" for i in texts if i in declared or _has_repeats(frame[i])}
-        x = frame.astype(categories).rename(columns=dict(enumerate(table.names)))
-        mixed = [table.names[i] for i in texts if i not in declared and table.samples[i].numbers]
-        return cls(table, target, task, x, y, mixed)
+    def read(cls, arguments: Namespace) -> "TrainingFile":
+        check_split(
+            *(a is not None for a in (arguments.group, arguments.time, arguments.validation))
+        )
+        with reading.open_table(arguments.table, arguments, arguments.target) as source:
+            problem, remarks = _problem_of(source.whole(), arguments)
+        if arguments.validation is None:
+            return cls(source, problem, remarks, [])
+        problem, validation_remarks = _with_validation(problem, arguments)
+        return cls(source, problem, remarks, validation_remarks)
 
     @property
     def target_name(self) -> str:
-        return self.table.names[self.target]
+        return ", ".join(self.problem.schema.targets)
 
     @property
-    def rows_without_target(self) -> int:
-        return self.table.rows - len(self.y)
+    def task(self) -> str:
+        return "classification" if self.problem.classes else "regression"
 
-    def estimator(self, arguments: Namespace) -> SNNClassifier | SNNRegressor:
+    def settings(self, arguments: Namespace) -> SimpleNamespace:
         given = settings.given(arguments)
-        if self.task == "classification":
-            return SNNClassifier(**given)
-        if for_classes := given.keys() - SNNRegressor().get_params():
+        if self.problem.classes:
+            return settings_of(ClassParameters(**given))
+        if for_classes := given.keys() - vars(Parameters()).keys():
             raise ValueError(f"{flag(min(for_classes))} needs classes, but the task is regression")
-        return SNNRegressor(**given)
+        return settings_of(Parameters(**given))
+
+    def _ways(self) -> dict[str, str]:
+        schema = self.problem.schema
+        return {
+            "decimal" if isinstance(column, Number) else "date_order": column.way
+            for column in [*schema.targets.values(), *schema.inputs.values()]
+            if isinstance(column, Number | Date) and column.way
+        }
 
     def facts(self) -> dict[str, Any]:
         return {
-            "rows": self.table.rows,
-            "rows_without_target": self.rows_without_target,
+            "rows": self.source.rows,
+            "rows_without_target": self.source.rows - len(self.problem.rows),
             "task": self.task,
             "target": self.target_name,
-            "mixed_columns": self.mixed,
-            "file": self.table.facts,
+            "targets": list(self.problem.schema.targets),
+            "mixed_columns": self.problem.schema.mixed,
+            "file": self.source.facts | self._ways(),
+            "remarks": self.target_remarks + self.validation_remarks,
         }
 
     def summary(self) -> list[str]:
-        lines = [self.table.description(), *self.table.omissions()]
-        if rows := self.rows_without_target:
-            lines.append(f"Left out {rows:,} row{'s' * (rows > 1)} whose target is missing.")
-        if self.mixed:
-            names = listed([*map(quoted, self.mixed)])
+        ways = self._ways()
+        spellings = ["decimal commas"] * (ways.get("decimal") == ",")
+        spellings += [f"dates as {ways['date_order']}"] if "date_order" in ways else []
+        lines = [self.source.description(*spellings), *self.source.omissions()]
+        if rows := self.source.rows - len(self.problem.rows):
+            lines.append(f"Left out {counted(rows, 'row')} whose target is missing.")
+        if mixed := self.problem.schema.mixed:
+            names = listed([*map(quoted, mixed)])
             lines.append(f"Took {names} for text, though some values are numbers; see --na.")
-        task = self.task
-        if task == "classification":
-            task += f", {len(pd.unique(self.y))} classes"
-        return [*lines, f"Target: {self.target_name} ({task})."]
+        classes = f", {self.problem.classes.outputs} classes" if self.problem.classes else ""
+        target = f"Target: {self.target_name} ({self.task}{classes})."
+        return [*lines, *self.validation_remarks, " ".join([target, *self.target_remarks])]

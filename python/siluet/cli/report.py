@@ -9,8 +9,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from siluet._files import replacing
+from siluet._text import printable
 from siluet.cli import figures
-from siluet.cli.text import printable
 
 
 class Page(NamedTuple):

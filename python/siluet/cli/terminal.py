@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from siluet.cli.text import printable
+from siluet._text import printable
 
 _PIPE_WIDTH = 200
 

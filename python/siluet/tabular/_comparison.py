@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product, starmap
 from statistics import fmean
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 from joblib import Parallel, delayed
-from scipy import stats
-from sklearn.base import clone, is_classifier
-from sklearn.metrics import roc_auc_score
-from sklearn.utils import check_consistent_length, check_random_state
+from joblib.parallel import get_active_backend
 
 from siluet._catalog import choose, whole
-from siluet.tabular import _options
-from siluet.tabular._encoder import as_frame
+from siluet.tabular import _fitting, _options, _scores
+from siluet.tabular._model import Model
+from siluet.tabular._rows import Problem, Rows
+from siluet.tabular._splits import Split, folds_of
 
 CANDIDATES = ("selu", "silu", "gelu", "relu", "relu+batch", "relu+layer")
 
@@ -24,6 +24,12 @@ _RATE_FACTORS = (1 / 3, 1, 3)
 _HIGHER_IS_BETTER = {"accuracy", "auc"}
 _NORMS = {"": None, "batch": "batch", "bn": "batch", "layer": "layer", "ln": "layer"}
 _MOST_FOLDS = 100
+_FOLDS = {
+    "random": "",
+    "group": " of whole groups",
+    "time": ", each later than the rows that it was predicted from",
+    "given": ", each a part of the rows given for validation",
+}
 
 
 class Fold(NamedTuple):
@@ -46,6 +52,8 @@ class Entry(NamedTuple):
 class Comparison:
     metric: str
     entries: list[Entry]  # the best first
+    split: str = "random"  # As in Validation.
+    interleaved_in: str | None = None
 
     @property
     def folds(self) -> int:
@@ -67,7 +75,8 @@ class Comparison:
     def method(self) -> str:
         direction = "higher" if self.metric in _HIGHER_IS_BETTER else "lower"
         return (
-            f"Means of {self.folds} shared folds; {direction} {self.metric} is better. "
+            f"Means of {self.folds} shared folds{_FOLDS[self.split]}; "
+            f"{direction} {self.metric} is better. "
             f"Each fold chose from {len(_RATE_FACTORS)} learning rates within its training rows. "
             "± is a 95% interval; behind the best, it is paired and allows for the number of "
             "comparisons."
@@ -109,46 +118,46 @@ def _settings_of(candidate: str) -> dict[str, Any]:
     }
 
 
-def _scores(model: Any, x: Any, y: Any) -> dict[str, float]:
-    if not is_classifier(model):
-        return {"rmse": float(np.sqrt(np.mean((model.predict(x) - y) ** 2)))}
-    probabilities, is_true = model.predict_proba(x), y[:, None] == model.classes_
-    of_truth = (probabilities * is_true).sum(axis=1)  # 0 for a class that training never saw
-    by_class = zip(is_true.T, probabilities.T, strict=True)
-    areas = [roc_auc_score(truth, p) for truth, p in by_class if 0 < truth.sum() < len(y)]
-    return {
-        "log_loss": float(-np.log(np.maximum(of_truth, 1e-6)).mean()),
-        "accuracy": float(np.mean(model.classes_[probabilities.argmax(axis=1)] == y)),
-        "auc": float(np.mean(areas or [0.5])),
-    }
-
-
-def _own_loss(model: Any) -> float:
+def _own_loss(model: Model) -> float:
     """On the rows that the model held out for itself, if any."""
-    if model.validation_ is None:
-        return float(np.mean([best.training_loss for best in model.best_epochs_]))
-    return float(np.mean([best.validation_loss for best in model.best_epochs_]))
+    if model.validation is None:
+        return fmean(best.training_loss for best in model.best_epochs)
+    return fmean(best.validation_loss for best in model.best_epochs)
 
 
-def _run_fold(template: Any, frame: Any, y: Any, is_held_out: Any) -> Fold:
+def _scores_on(model: Model, rows: Rows) -> dict[str, float]:
+    predictions = model.predict(rows.values, range(len(rows)), threads=1)
+    scores = _scores.score(model.targets, rows.y, predictions)
+    if scores.log_loss is None:
+        return {"rmse": scores.score}
+    auc = 0.5 if scores.auc is None else scores.auc
+    return {"log_loss": scores.log_loss, "accuracy": scores.score, "auc": auc}
+
+
+def _run_fold(settings: SimpleNamespace, problem: Problem, split: Split) -> Fold:
+    training = problem._replace(rows=problem.rows.take(split.training))
     models, failures = [], []
     for factor in _RATE_FACTORS:
-        model = clone(template).set_params(learning_rate=factor * _options.learning_rate(template))
+        rate = factor * _options.learning_rate(settings)
         try:
-            models.append(model.fit(frame[~is_held_out], y[~is_held_out]))
-        except ValueError as error:  # one rate may diverge
+            models.append(
+                _fitting.fit(_options.changed(settings, learning_rate=rate), training).model
+            )
+        except ValueError as error:  # One rate may diverge.
             failures.append(error)
     if not models:
         raise failures[0]
     best = min(models, key=_own_loss)
-    return Fold(_scores(best, frame[is_held_out], y[is_held_out]), best.learning_rate)
+    return Fold(_scores_on(best, problem.rows.take(split.held_out)), best.settings.learning_rate)
 
 
 def _margin(scores: Any, comparisons: int = 1) -> float:
     """Nadeau and Bengio's (2003), as folds share training rows; and Bonferroni's correction."""
+    from scipy.special import stdtrit  # The workers need not import it.
+
     folds = len(scores)
     variance = np.var(scores, ddof=1) * (1 / folds + 1 / (folds - 1))
-    return float(stats.t.ppf(1 - 0.025 / comparisons, folds - 1) * math.sqrt(variance))
+    return float(stdtrit(folds - 1, 1 - 0.025 / comparisons) * math.sqrt(variance))
 
 
 def rank(results: dict[str, list[Fold]], metric: str) -> Comparison:
@@ -175,61 +184,48 @@ def rank(results: dict[str, list[Fold]], metric: str) -> Comparison:
     return Comparison(metric, [*map(entry, order)])
 
 
-def _checked_metric(estimator: Any, metric: str | None) -> str:
-    metrics = ["log_loss", "accuracy", "auc"] if is_classifier(estimator) else ["rmse"]
+def _checked_metric(classifies: bool, metric: str | None) -> str:
+    metrics = ["log_loss", "accuracy", "auc"] if classifies else ["rmse"]
     if metric not in (None, *metrics):
         raise ValueError(f"the metric is {metric!r}, but this task has {', '.join(metrics)}")
     return metric or metrics[0]
 
 
-def _deal(estimator: Any, y: Any, folds: int, random: np.random.RandomState) -> Any:
-    """Each row's fold. Rows are dealt in turn, class by class, so a class may have one row."""
-    order = random.permutation(len(y))
-    if is_classifier(estimator):
-        order = order[np.argsort(y[order], kind="stable")]
-    return np.argsort(order) % folds
-
-
 def compare(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    candidates: Sequence[str] | None = None,
-    *,
-    folds: int = 5,
-    metric: str | None = None,
-    on_fold: Callable[[int, int], object] | None = None,
+    settings: SimpleNamespace,
+    problem: Problem,
+    candidates: Sequence[str] | None,
+    folds: int,
+    metric: str | None,
+    on_fold: Callable[[int, int], object] | None,
 ) -> Comparison:
-    """Cross-validates the estimator with each candidate, such as "gelu" or "relu+batch".
-
-    The folds run through joblib, on the back end that `joblib.parallel_config` has chosen.
-    """
-    metric = _checked_metric(estimator, metric)
-    settings = {name: _settings_of(name) for name in candidates or CANDIDATES}
-    if len(settings) < 2:
+    schema, rows, classes, given = problem
+    metric = _checked_metric(classes is not None, metric)
+    by_name = {name: _settings_of(name) for name in candidates or CANDIDATES}
+    if len(by_name) < 2:
         raise ValueError("a comparison needs at least two candidates")
-    frame, y = as_frame(X, estimator), estimator._target_type.check(y)
-    check_consistent_length(frame, y)
-    estimator._target_type.fit(y)  # refuses a bad target before any worker starts
-    whole("the number of folds", folds, 2, min(max(len(y) // 2, 2), _MOST_FOLDS))
+    whole("the number of folds", folds, 2, min(max(len(given or rows) // 2, 2), _MOST_FOLDS))
 
-    random = check_random_state(estimator.random_state)
-    fold_of = _deal(estimator, y, folds, random)
-    seeds = random.randint(2**31 - 1, size=folds).tolist()
-    networks = 1 if _options.is_auto(estimator.n_networks) else estimator.n_networks
+    random = _options.generator(settings)
+    rows = rows if given is None else rows.followed_by(given)
+    kind, splits = folds_of(rows, classes is not None, len(given or ()), folds, random)
+    seeds = random.integers(2**31 - 1, size=folds).tolist()
+    networks = 1 if _options.is_auto(settings.n_networks) else settings.n_networks
 
     def job(name: str, fold: int) -> Any:
-        template = clone(estimator).set_params(**settings[name])
-        template.set_params(n_jobs=1, n_networks=networks, random_state=seeds[fold])
-        return delayed(_run_fold)(template, frame, y, fold_of == fold)
+        shared = {"n_jobs": 1, "n_networks": networks, "random_state": seeds[fold]}
+        own = _options.changed(settings, **shared, **by_name[name])
+        return delayed(_run_fold)(own, Problem(schema, rows, classes), splits[fold])
 
-    pairs = list(product(settings, range(folds)))
-    results: dict[str, list[Fold]] = {name: [] for name in settings}
+    pairs = list(product(by_name, range(folds)))
+    results: dict[str, list[Fold]] = {name: [] for name in by_name}
     if on_fold:
         on_fold(0, len(pairs))
-    finished = Parallel(return_as="generator")(starmap(job, pairs))
+    streams = get_active_backend()[0].supports_return_generator
+    finished = Parallel(return_as="generator" if streams else "list")(starmap(job, pairs))
     for done, ((name, _), fold) in enumerate(zip(pairs, finished, strict=True), 1):
         results[name].append(fold)
         if on_fold:
             on_fold(done, len(pairs))
-    return rank(results, metric)
+    interleaved_in = None if kind == "time" else _fitting.interleaved_in(schema, rows, splits[0])
+    return replace(rank(results, metric), split=kind, interleaved_in=interleaved_in)

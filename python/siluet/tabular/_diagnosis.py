@@ -1,14 +1,17 @@
 """How the signal fares through a network, and what to do where it fails."""
 
-import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from siluet._catalog import resolve
+from siluet.table.application import Values
 from siluet.tabular import _options
+from siluet.tabular._model import Model, architecture
 from siluet.tabular._options import engine
+
+_DIAGNOSED_ROWS = 1024
 
 
 class LayerSignal(NamedTuple):
@@ -93,8 +96,9 @@ def _unfamiliar_inputs(inputs: LayerSignal) -> str | None:
 
 
 def _drifting_variance(activation: str, hidden: list[LayerSignal], is_trained: bool) -> str | None:
-    last_quarter = [layer.variance for layer in hidden[-1 - len(hidden) // 4 :]]
-    variance = statistics.median(v if np.isfinite(v) else np.inf for v in last_quarter)
+    variances = [(np.fmin(each.variance, np.inf), i) for i, each in enumerate(hidden, 1)]
+    last_quarter = sorted(variances[-1 - len(hidden) // 4 :])
+    variance, depth = last_quarter[len(last_quarter) // 2]  # One odd layer does not decide.
     _, expected = moments_after(activation)
     if is_trained:  # training moves the weights away from the conditions
         tolerance, cure = 16.0, "lower the learning rate"
@@ -104,7 +108,7 @@ def _drifting_variance(activation: str, hidden: list[LayerSignal], is_trained: b
     if 1 / tolerance <= variance / expected <= tolerance:
         return None
     change = "shrinks" if variance < expected else "grows"
-    finding = f"The variance {change} to {variance:.3g} in the last layers, from {expected:.2g}"
+    finding = f"The variance {change} to {variance:.3g} in layer {depth}, from {expected:.2g}"
     return f"{finding}: {cure}."
 
 
@@ -125,13 +129,14 @@ def _exploding_gradient(hidden: list[LayerSignal]) -> str | None:
     return "The gradient explodes towards the first layer: use fewer layers or smaller weights."
 
 
-def _dead_units(hidden: list[LayerSignal]) -> str | None:
+def _dead_units(hidden: list[LayerSignal], is_trained: bool) -> str | None:
     depth, worst = max(enumerate(hidden, 1), key=lambda pair: pair[1].dead_share)
     if worst.dead_share <= 0.2:
         return None
+    cure = "Lower the learning rate" if is_trained else "Use fewer layers or a normalization"
     return (
         f"{worst.dead_share:.0%} of layer {depth}'s units are dead: no row gives them a gradient. "
-        "Lower the learning rate, or use an activation with a slope below zero."
+        f"{cure}, or use an activation with a slope below zero."
     )
 
 
@@ -148,12 +153,12 @@ def _problems(settings: Any, layers: list[LayerSignal], is_trained: bool) -> dic
             "variance": _drifting_variance(settings.activation, hidden, is_trained),
             "vanishing gradient": _vanishing_gradient(hidden, settings.dropout),
             "exploding gradient": _exploding_gradient(hidden),
-            "dead units": _dead_units(hidden),
+            "dead units": _dead_units(hidden, is_trained),
         }
     return {problem: text for problem, text in advice.items() if text}
 
 
-def diagnose(
+def _diagnose(
     settings: Any, network: Any, codes: Any, targets: Any, *, is_trained: bool
 ) -> Diagnosis:
     noise, threads = _options.noise(settings, seed=0), _options.threads(settings)
@@ -162,10 +167,24 @@ def diagnose(
     return Diagnosis(layers, _problems(settings, layers, is_trained))
 
 
+def diagnose_model(
+    model: Model, values: Values, count: int, y: Any, random: np.random.Generator, *, initial: bool
+) -> Diagnosis:
+    """On a sample of the `count` rows. Without y, the targets are random."""
+    rows = random.permutation(count)[:_DIAGNOSED_ROWS]
+    targets = model.targets.draw(len(rows), random) if y is None else model.targets.encode(y[rows])
+    network = model.networks[0]
+    if initial:
+        shape = architecture(model.settings, model.encoder, model.targets)
+        network = engine.Network(shape, model.seeds[0], _options.gain(model.settings))
+    codes = model.encoder.encode([column[rows] for column in values], range(len(rows)))
+    return _diagnose(model.settings, network, codes, targets, is_trained=not initial)
+
+
 def diagnose_on_noise(settings: Any, random: np.random.Generator) -> Diagnosis:
     rows, columns = 512, (_options.hidden_widths(settings) or [1])[0]
     no_features = np.zeros((0, 8), np.float32)
-    architecture = _options.architecture(settings, columns, no_features, 1, classifies=False)
-    network = engine.Network(architecture, int(random.integers(2**53)), _options.gain(settings))
+    shape = _options.architecture(settings, columns, no_features, 1, classifies=False)
+    network = engine.Network(shape, int(random.integers(2**53)), _options.gain(settings))
     x, targets = (random.standard_normal((rows, n), np.float32) for n in (columns, 1))
-    return diagnose(settings, network, x, targets, is_trained=False)
+    return _diagnose(settings, network, x, targets, is_trained=False)

@@ -1,81 +1,61 @@
 """The scikit-learn estimators."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from types import SimpleNamespace
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_consistent_length
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from siluet.tabular import _diagnosis, _fitting, _model_file, _options
-from siluet.tabular._columns import Column
-from siluet.tabular._encoder import as_frame
-from siluet.tabular._model import Model, architecture
-from siluet.tabular._options import engine
-from siluet.tabular._rows import weighted_rows
-from siluet.tabular._targets import Classes, Values
+from siluet.table.columns import Column
+from siluet.table.frame import Frame
+from siluet.tabular import _comparison, _diagnosis, _fitting, _intake, _options
+from siluet.tabular._model import Model, Saved
+from siluet.tabular._targets import Classes
 from siluet.tabular._training import Epoch, OnEpoch
 
 Self = TypeVar("Self", bound="_Network")
 
-_DIAGNOSED_ROWS = 1024
-_LEFT_BY_A_FIT = "_model", "history_", "n_iter_", "notes_", "validation_"
+_LEFT_BY_A_FIT = "_model feature_names_in_ history_ n_features_in_ n_iter_ notes_ validation_"
 
 
-def _names_of(table: Any) -> list[str] | None:
-    return [str(name) for name in table.columns] if isinstance(table, pd.DataFrame) else None
-
-
-@dataclass(eq=False, repr=False)
-class _Network(BaseEstimator):
-    _target_type: ClassVar[Any]
-
-    hidden_layer_sizes: Sequence[int] | int = (256, 256, 256)
-    _: KW_ONLY
-    activation: str = "selu"
-    normalization: str | None = None
-    dropout: float = 0.0
-    dropout_kind: str = "auto"
-    init_gain: float | str = "auto"
-    bins: int = 16
-    n_networks: int | str = "auto"
-    batch_size: int | str = "auto"
-    max_epochs: int = 64
-    learning_rate: float | str = "auto"
-    schedule: str = "cosine"
-    weight_decay: float | str = "auto"
-    input_scaling: float = 20.0
-    averaging: float = 0.1
-    early_stopping: bool = True
-    validation_fraction: float = 0.15
-    patience: int = 16
-    n_jobs: int | None = None
-    random_state: Any = None
+class _Network(_options.Parameters, BaseEstimator):
+    _classifies: ClassVar[bool]
 
     def fit(
-        self: Self, X: Any, y: Any, sample_weight: Any = None, *, on_epoch: OnEpoch | None = None
+        self: Self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
+        times: Any = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        on_epoch: OnEpoch | None = None,
     ) -> Self:
-        """`on_epoch` is called with each Epoch. If it returns False, the best so far is kept."""
-        for name in _LEFT_BY_A_FIT:  # a failure must not leave the old model under new columns
+        """Holds out whole `groups`, the latest `times`, or `X_val`; by default, rows at random.
+
+        `on_epoch` is called with each Epoch. If it returns False, the best so far is kept.
+        """
+        for name in _LEFT_BY_A_FIT.split():  # A failure must not leave the old model.
             self.__dict__.pop(name, None)
-        frame = as_frame(X, self)
-        validate_data(self, frame, y, skip_check_array=True)
-        self._other_names = None if hasattr(self, "feature_names_in_") else _names_of(X)
-        y = self._target_type.check(y)
-        check_consistent_length(frame, y)
-        classes = Classes.fit(y) if self._target_type.classifies else None
-        rows = weighted_rows(frame, y, sample_weight)
-        settings = SimpleNamespace(**self.get_params())
-        settings.hidden_layer_sizes = _options.hidden_widths(self)  # the caller's list may change
-        fit = _fitting.fit(settings, rows, classes, on_epoch)
-        self._model, self.history_, self.validation_ = fit
+        frame = _intake.as_frame(X, self)
+        split = {"groups": groups, "times": times, "X_val": X_val, "y_val": y_val}
+        problem = _intake.problem_of(self, frame, y, sample_weight=sample_weight, **split)
+        model, self.history_ = _fitting.fit(_options.settings_of(self), problem, on_epoch)
         self.n_iter_ = max(epoch.epoch for epoch in self.history_)
+        self._adopt(model, frame.text_names)
         return self
+
+    def _adopt(self, model: Model, names: list[str] | None) -> None:
+        self._model, self.validation_ = model, model.validation
+        self.n_features_in_ = len(model.schema.inputs)
+        if names is not None:
+            self.feature_names_in_ = np.array(names, object)
 
     def diagnose(
         self, X: Any = None, y: Any = None, *, initial: bool = False
@@ -89,31 +69,22 @@ class _Network(BaseEstimator):
         if X is None:
             return _diagnosis.diagnose_on_noise(self, random)
         frame, model = self._frame(X), self._model
-        rows = random.permutation(len(frame))[:_DIAGNOSED_ROWS]
-        if y is None:
-            targets = model.targets.draw(len(rows), random)
-        else:
-            check_consistent_length(frame, y)
-            targets = model.targets.encode(model.targets.check(y)[rows])
-        network = model.networks[0]
-        if initial:
-            shape = architecture(model.settings, model.encoder, model.targets)
-            network = engine.Network(shape, model.seeds[0], _options.gain(model.settings))
-        codes = model.encoder.encode(frame.iloc[rows])
-        return _diagnosis.diagnose(model.settings, network, codes, targets, is_trained=not initial)
+        if y is not None:
+            y = _intake.checked_target(y, self._classifies, frame)
+            y = _intake.places_among(model.targets, y) if isinstance(model.targets, Classes) else y
+        values = _intake.values_of(frame, model.schema)
+        return _diagnosis.diagnose_model(model, values, len(frame), y, random, initial=initial)
 
     def save(self, path: str | os.PathLike[str], *, notes: Mapping[str, Any] | None = None) -> None:
         """Writes a model file, whole or not at all. `notes` come back as `notes_`."""
-        document, tensors = self._fitted().to_stored()
-        document["names"] = getattr(self, "feature_names_in_", None)
-        document["other_names"] = self._other_names
-        document["notes"] = dict(getattr(self, "notes_", {}) if notes is None else notes)
-        _model_file.write(path, document, tensors)
+        names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
+        notes = getattr(self, "notes_", {}) if notes is None else notes
+        Saved(self._fitted(), names, dict(notes)).write(path)
 
     @property
     def columns_(self) -> list[Column]:
         """How each column is used: its `kind` is "number", "category", "date" or "unused"."""
-        return self._fitted().encoder.columns
+        return list(self._fitted().schema.inputs.values())
 
     @property
     def best_epochs_(self) -> list[Epoch]:
@@ -123,7 +94,7 @@ class _Network(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
-        tags.target_tags.multi_output = not self._target_type.classifies
+        tags.target_tags.multi_output = not self._classifies
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -133,32 +104,40 @@ class _Network(BaseEstimator):
         check_is_fitted(self)
         return self._model
 
-    def _frame(self, X: Any) -> pd.DataFrame:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_other_names" in state and "_model" in state:  # It is a pickle of format 1.
+            names = state.get("feature_names_in_", state.pop("_other_names"))
+            notes = state.get("notes_", {})
+            state["_model"] = state["_model"].with_names_of_version_1(names, notes)
+        super().__setstate__(state)
+
+    def _frame(self, X: Any) -> Frame:
         check_is_fitted(self)
-        frame = validate_data(self, as_frame(X, self), reset=False, skip_check_array=True)
-        # scikit-learn checks only names that are text.
-        trained, given = self._other_names, self._other_names and _names_of(X)
-        if trained and given and given != trained and sorted(given) == sorted(trained):
-            raise ValueError("the columns must be in the same order as they were in fit")
+        frame = _intake.as_frame(X, self)
+        if (
+            self._model.schema.has_names
+            and hasattr(self, "feature_names_in_")
+            and not frame.text_names
+        ):
+            cause = "X does not have valid feature names, so its columns are taken by position"
+            warnings.warn(cause, _intake.TableWarning, stacklevel=4)
         return frame
 
     def _predict(self, X: Any) -> Any:
         frame = self._frame(X)
-        return self._model.predict(frame, _options.threads(self))
+        values = _intake.values_of(frame, self._model.schema)
+        return self._model.predict(values, range(len(frame)), _options.threads(self))
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class SNNClassifier(ClassifierMixin, _Network):
+class SNNClassifier(ClassifierMixin, _options.ClassParameters, _Network):
     """A self-normalizing network that classifies the rows of an array or a DataFrame.
 
     It takes numbers, categories, dates and missing values as they are. The parameters are explained
     in docs/tabular.md.
     """
 
-    _target_type = Classes
-
-    label_smoothing: float | str = "auto"
-    class_weight: Mapping[Any, float] | str | None = None
+    _classifies = True
 
     @property
     def classes_(self) -> Any:
@@ -182,7 +161,7 @@ class SNNRegressor(RegressorMixin, _Network):
     in docs/tabular.md.
     """
 
-    _target_type = Values
+    _classifies = False
 
     @property
     def n_outputs_(self) -> int:
@@ -192,27 +171,36 @@ class SNNRegressor(RegressorMixin, _Network):
         return self._predict(X)
 
 
-def _restore(document: dict[str, Any], tensors: dict[str, Any]) -> SNNClassifier | SNNRegressor:
-    model = Model.from_stored(document, tensors)
-    columns = len(model.encoder.columns)
-    model.predict(pd.DataFrame([[None] * columns]), threads=1)  # tries every column and weight
-
+def load(path: str | os.PathLike[str]) -> SNNClassifier | SNNRegressor:
+    """Reads what `save` wrote. The file holds no code."""
+    model, names, notes = Saved.read(path)
     kind = SNNClassifier if model.targets.classifies else SNNRegressor
     estimator = kind(**vars(model.settings))
-    estimator.n_jobs = None  # it suited another machine
-    estimator._model = model
-    estimator.notes_ = dict(document["notes"])
-    estimator.n_features_in_ = columns
-    if document["names"] is not None:
-        estimator.feature_names_in_ = np.array(document["names"], object).reshape(columns)
-    estimator._other_names = [str(name) for name in document.get("other_names") or []] or None
+    estimator.n_jobs = None  # It suited another machine.
+    estimator._adopt(model, names)
+    estimator.notes_ = notes
     return estimator
 
 
-def load(path: str | os.PathLike[str]) -> SNNClassifier | SNNRegressor:
-    """Reads what `save` wrote. The file holds no code."""
-    document, tensors = _model_file.read(path)
-    try:
-        return _restore(document, tensors)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise _model_file.damaged(path, f"{type(error).__name__}: {error}") from None
+def compare(
+    estimator: SNNClassifier | SNNRegressor,
+    X: Any,
+    y: Any,
+    candidates: Sequence[str] | None = None,
+    *,
+    folds: int = 5,
+    metric: str | None = None,
+    groups: Any = None,
+    times: Any = None,
+    X_val: Any = None,
+    y_val: Any = None,
+    on_fold: Callable[[int, int], object] | None = None,
+) -> _comparison.Comparison:
+    """Cross-validates the estimator with each candidate, such as "gelu" or "relu+batch".
+
+    The folds run through joblib, on the back end that `joblib.parallel_config` has chosen.
+    """
+    split = {"groups": groups, "times": times, "X_val": X_val, "y_val": y_val}
+    problem = _intake.problem_of(estimator, _intake.as_frame(X, estimator), y, **split)
+    settings = _options.settings_of(estimator)
+    return _comparison.compare(settings, problem, candidates, folds, metric, on_fold)

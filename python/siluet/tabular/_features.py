@@ -7,6 +7,7 @@ import numpy as np
 
 from siluet.tabular._options import engine
 
+_MOST_BINNED_INPUTS = 1 << 14
 _WHOLE_RANGE = -4.0, 4.0  # of a number's code
 
 
@@ -73,10 +74,10 @@ def _standardized(column: int, pieces: list[_Piece], values: Any, counts: Any) -
 
 
 def _affordable_bins(codes: Any, is_category: list[bool], bins: int) -> int:
-    """Fewer for a table so wide that the engine could not take them all."""
+    """Fewer for a table so wide that they would only make its model huge."""
     indicators = sum(len(np.unique(codes[:, i])) for i in np.flatnonzero(is_category))
     numbers = max(is_category.count(False), 1)
-    return min(bins, int(engine.MOST_UNITS - indicators) // numbers - 2)
+    return min(bins, int(min(_MOST_BINNED_INPUTS, engine.MOST_UNITS - indicators)) // numbers - 2)
 
 
 def features_of(codes: Any, is_category: list[bool], bins: int) -> Any:

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from siluet._files import replacing
 
-VERSION = 1
+VERSION = 2
 _MOST_BYTES = 1200 << 20  # the most parameters, and safetensors' largest header
 _MOST_DOCUMENT_BYTES = 32 << 20  # parsed, it may take 25 times as much
 
@@ -53,21 +53,22 @@ def damaged(path: str | os.PathLike[str], cause: object) -> ValueError:
     return ValueError(f"{path} is damaged or truncated, or is not a siluet model: {cause!s:.300}")
 
 
-def _contents(file: Any) -> tuple[Any, dict[str, Any]]:
+def _contents(file: Any) -> tuple[Any, dict[str, Any], int]:
     metadata = file.metadata() or {}
     version, names = int(metadata["siluet_format"]), file.keys()
     if version > VERSION:
         raise _NewerVersionError(version)
     if version < 1 or any(file.get_slice(name).get_dtype() != "F32" for name in names):
-        raise ValueError("it is not of version 1, with float32 tensors")
+        raise ValueError("it is not of a known version, with float32 tensors")
     _check_size(metadata["model"])
     tensors = {name: file.get_tensor(name) for name in names}
     if metadata["sha256"] != _checksum(metadata["model"], tensors):
         raise ValueError("its checksum is wrong")
-    return json.loads(metadata["model"]), tensors
+    return json.loads(metadata["model"]), tensors, version
 
 
-def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any]]:
+def read(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Any], int]:
+    """The document, the tensors and the format's version."""
     if Path(path).stat().st_size > _MOST_BYTES or not Path(path).is_file():
         raise damaged(path, f"a model is a regular file of at most {_MOST_BYTES >> 20} MiB")
     try:

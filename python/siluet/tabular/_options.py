@@ -1,11 +1,12 @@
 """An estimator's parameters, checked, as the engine takes them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from sklearn.utils import check_random_state
 
 from siluet import _core
 from siluet._catalog import real, resolve, whole
@@ -16,6 +17,48 @@ MOST_NETWORKS = 100
 _MOST_BINS = 256
 _IS_ANNEALED = {"cosine": True, "constant": False}
 _REMEMBERED_EPOCHS = 32  # by the default weight decay, whatever the rate and the table's size
+
+
+@dataclass(eq=False, repr=False)
+class Parameters:
+    hidden_layer_sizes: Sequence[int] | int = (256, 256, 256)
+    _: KW_ONLY
+    activation: str = "selu"
+    normalization: str | None = None
+    dropout: float = 0.0
+    dropout_kind: str = "auto"
+    init_gain: float | str = "auto"
+    bins: int = 16
+    n_networks: int | str = "auto"
+    batch_size: int | str = "auto"
+    max_epochs: int = 64
+    learning_rate: float | str = "auto"
+    schedule: str = "cosine"
+    weight_decay: float | str = "auto"
+    input_scaling: float = 20.0
+    averaging: float = 0.1
+    early_stopping: bool = True
+    validation_fraction: float = 0.15
+    patience: int = 16
+    n_jobs: int | None = None
+    random_state: Any = None
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class ClassParameters(Parameters):
+    label_smoothing: float | str = "auto"
+    class_weight: Mapping[Any, float] | str | None = None
+
+
+def settings_of(parameters: Parameters) -> SimpleNamespace:
+    """A copy of every one, whichever of them a subclass takes."""
+    kind = ClassParameters if isinstance(parameters, ClassParameters) else Parameters
+    values = {field.name: getattr(parameters, field.name) for field in fields(kind)}
+    return SimpleNamespace(**values | {"hidden_layer_sizes": hidden_widths(parameters)})
+
+
+def changed(settings: SimpleNamespace, **changes: object) -> SimpleNamespace:
+    return SimpleNamespace(**vars(settings) | changes)
 
 
 def _one_of(name: str, value: Any, choices: dict[Any, Any]) -> Any:
@@ -74,7 +117,13 @@ def bins(settings: Any) -> int:
 
 
 def generator(settings: Any) -> np.random.Generator:
-    return np.random.default_rng(check_random_state(settings.random_state).randint(2**31 - 1))
+    """As in scikit-learn, None draws from NumPy's global state."""
+    state = settings.random_state
+    if state is None:
+        state = np.random
+    elif not hasattr(state, "randint"):
+        state = np.random.RandomState(whole("random_state", state, 0, 2**32 - 1))
+    return np.random.default_rng(state.randint(2**31 - 1))
 
 
 def stops_early(settings: Any) -> bool:

@@ -1,55 +1,63 @@
 """The rows that a model learns from, and their weights."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from sklearn.utils import check_array
 
+from siluet.table.application import Values
+from siluet.table.cells import Floats, Integers
+from siluet.table.schema import Schema
+from siluet.tabular._repeats import fingerprints
 from siluet.tabular._targets import Classes
 
 _FEW_ROWS = 100
 
 
-class Rows(NamedTuple):
-    frame: pd.DataFrame
-    y: Any
-    weights: Any  # None for ones
+@dataclass(frozen=True)
+class Rows:
+    values: Values
+    y: Any  # Numbers, or places among the labels.
+    weights: Floats | None = None  # None for ones.
+    groups: Integers | None = None
+    times: Floats | None = None
 
-    def where(self, is_kept: Any) -> "Rows":
-        if is_kept.all():
-            return self
-        weights = None if self.weights is None else self.weights[is_kept]
-        return Rows(self.frame[is_kept], self.y[is_kept], weights)
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def take(self, rows: Any) -> "Rows":
+        """By places or by a mask."""
+        others = (None if a is None else a[rows] for a in (self.weights, self.groups, self.times))
+        return Rows([column[rows] for column in self.values], self.y[rows], *others)
+
+    def followed_by(self, other: "Rows") -> "Rows":
+        values = [np.concatenate(pair) for pair in zip(self.values, other.values, strict=True)]
+        weights = self.weights
+        if weights is not None:
+            weights = np.concatenate([weights, np.full(len(other), weights.max())])
+        return Rows(values, np.concatenate([self.y, other.y]), weights)
 
     def merged_if_few(self) -> "Rows":
-        """Repeats become one heavier row, which cannot be on both sides of a split."""
-        if len(self.y) > _FEW_ROWS:
+        """Repeats become one heavier row, so that a weight of 2 means what a repeat does."""
+        if len(self) > _FEW_ROWS or self.groups is not None or self.times is not None:
             return self
-        cells = self.frame.astype(object).to_numpy().tolist()
-        keys = np.array([repr(row) for row in zip(cells, self.y.tolist(), strict=True)], object)
-        _, first, groups = np.unique(keys, return_index=True, return_inverse=True)
-        return Rows(self.frame.iloc[first], self.y[first], np.bincount(groups, self.weights))
+        prints = fingerprints([*self.values, *self.y.reshape(len(self), -1).T])
+        _, first, places = np.unique(prints, return_index=True, return_inverse=True)
+        merged = self.take(first)
+        return Rows(merged.values, merged.y, np.bincount(places, self.weights).astype(float))
 
 
-def weighted_rows(frame: pd.DataFrame, y: Any, sample_weight: Any) -> Rows:
-    """Without those of weight 0."""
-    if sample_weight is None:
-        return Rows(frame, y, None)
-    weights = check_array(
-        np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight,
-        ensure_2d=False,
-        dtype=np.float64,
-        ensure_non_negative=True,
-        input_name="sample_weight",
-    )
-    if weights.shape != (len(y),):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {len(y)} rows")
-    if not weights.any():
-        raise ValueError("all rows have a weight of zero")
-    _, exponent = np.frexp(weights.max())  # scaled exactly, so that no sum overflows
-    return Rows(frame, y, np.ldexp(weights, -exponent)).where(weights > 0)
+class Problem(NamedTuple):
+    schema: Schema
+    rows: Rows
+    classes: Classes | None  # None for a regression.
+    validation: Rows | None = None  # If the user has given some.
+
+
+def check_split(has_groups: bool, has_times: bool, has_validation: bool) -> None:
+    if has_validation and (has_groups or has_times):
+        raise ValueError("rows for validation are a split already: give no groups or times as well")
 
 
 def class_weights(class_weight: Any, classes: Classes, rows: Rows) -> Any:
@@ -58,7 +66,7 @@ def class_weights(class_weight: Any, classes: Classes, rows: Rows) -> Any:
         return _named_weights(class_weight, classes.labels.tolist())
     if not (isinstance(class_weight, str) and class_weight == "balanced"):
         raise ValueError(f"class_weight is {class_weight!r}; give a dict, 'balanced' or None")
-    totals = np.bincount(classes.encode(rows.y).astype(np.intp), rows.weights, classes.outputs)
+    totals = np.bincount(rows.y, rows.weights, classes.outputs)
     return np.divide(1, totals, out=np.zeros(len(totals)), where=totals > 0)
 
 

@@ -4,50 +4,15 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
-import pandas as pd
-from pandas.api import types
-from sklearn.utils import check_array, column_or_1d
-from sklearn.utils.multiclass import check_classification_targets
 
 MOST_CLASSES = 10_000
 _MOST_LABEL_CHARACTERS = 1 << 24  # of all labels, each padded to the longest
 _MOST_DEVIATIONS = 1e15  # from the mean, so that float32 holds the square
 
 
-def _refuse_rows(what: str, is_refused: Any) -> None:
-    if is_refused.any():
-        count, first = is_refused.sum(), np.nonzero(np.atleast_1d(is_refused))[0][0]
-        raise ValueError(f"the target y is {what} in {count} rows, the first at index {first}")
-
-
-def _as_array(y: Any) -> Any:
-    is_mixed_list = isinstance(y, (list, tuple)) and pd.isna(np.array(y, object)).any()
-    _refuse_rows("masked", np.asarray(np.ma.getmask(y) if np.ma.isMaskedArray(y) else False))
-    y = np.asarray(y, object if is_mixed_list else None)  # NaN would become "nan" beside text
-    if y.dtype.kind == "T":  # StringDType, which pandas and scikit-learn do not take
-        y = y.astype(object)
-    _refuse_rows("missing (NaN)", np.asarray(pd.isna(y)))
-    if y.dtype.kind == "f":
-        _refuse_rows("infinite", np.isinf(y))
-    return y
-
-
-def _check_class_count(count: int) -> None:
+def check_class_count(count: int) -> None:
     if count > MOST_CLASSES:
         raise ValueError(f"the target has {count} classes, but the limit is {MOST_CLASSES}")
-
-
-def _unboxed(labels: Any) -> Any:
-    """Objects as numbers, unless they are text."""
-    held = types.infer_dtype(labels)
-    if held in ("boolean", "integer", "floating", "mixed-integer-float"):
-        return np.array(labels.tolist())
-    if held != "string":
-        raise ValueError(
-            f"Unknown label type: {held}. Classes must be all numbers or all text: "
-            "convert them with astype(str)"
-        )
-    return labels
 
 
 @dataclass(frozen=True)
@@ -55,31 +20,22 @@ class Classes:
     classifies: ClassVar[bool] = True
     labels: Any
 
-    @staticmethod
-    def check(y: Any) -> Any:
-        return column_or_1d(_as_array(y), warn=True)
-
     @classmethod
-    def fit(cls, y: Any) -> "Classes":
-        distinct = pd.unique(y).astype(y.dtype)
-        _check_class_count(len(distinct))
-        if distinct.dtype == object:
-            distinct = _unboxed(distinct)
-        check_classification_targets(np.tile(distinct, 2))  # it warns if most labels are unique
-        if len(distinct) < 2:
-            only = distinct.tolist()[0]
+    def of(cls, labels: Any) -> "Classes":
+        """The labels are sorted and distinct."""
+        check_class_count(len(labels))
+        if len(labels) < 2:
+            only = labels.tolist()[0]
             raise ValueError(f"the target has one class only, {only!r}: there is nothing to learn")
-        return cls(np.sort(distinct))
+        return cls(labels)
 
     @property
     def outputs(self) -> int:
         return len(self.labels)
 
     def encode(self, y: Any) -> Any:
-        numbers = pd.Index(self.labels).get_indexer(y).astype(np.float32)
-        if (numbers < 0).any():
-            raise ValueError(f"the model has no class {y[numbers.argmin()]!r}")
-        return numbers
+        """Takes places among the labels."""
+        return y.astype(np.float32)
 
     def draw(self, rows: int, random: np.random.Generator) -> Any:
         return random.integers(self.outputs, size=rows).astype(np.float32)
@@ -88,15 +44,9 @@ class Classes:
         probabilities /= probabilities.sum(axis=1, keepdims=True)
         return probabilities
 
-    def judge(self, encoded: Any, probabilities: Any, weights: Any) -> tuple[str, float, float]:
-        """A metric, its score, and that of the best constant guess."""
-        accuracy = np.average(probabilities.argmax(axis=1) == encoded, weights=weights)
-        totals = np.bincount(encoded.astype(np.intp), weights)
-        return "accuracy", float(accuracy), float(totals.max() / totals.sum())
-
     def to_json(self) -> dict[str, Any]:
         kind = self.labels.dtype.kind
-        labels = self.labels.astype(str) if kind == "M" else self.labels
+        labels = self.labels.astype({"M": str, "m": np.int64}.get(kind, self.labels.dtype))
         return {
             "labels": labels.tolist(),
             "dtype": "str" if kind == "U" else self.labels.dtype.name,
@@ -105,8 +55,8 @@ class Classes:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Classes":
         labels, dtype = fields["labels"], np.dtype(fields["dtype"])
-        _check_class_count(len(labels))
-        if dtype.itemsize > 16 or dtype.kind not in "biufMOU" or len(set(labels)) < len(labels):
+        check_class_count(len(labels))
+        if dtype.itemsize > 16 or dtype.kind not in "biufmMOU" or len(set(labels)) < len(labels):
             raise ValueError(f"the labels are not distinct values of type {dtype}")
         padded_size = len(labels) * max(len(str(label)) for label in labels)
         is_too_wide = dtype.kind == "U" and padded_size > _MOST_LABEL_CHARACTERS
@@ -122,13 +72,6 @@ class Values:
     deviation: Any
     lowest: Any
     highest: Any
-
-    @staticmethod
-    def check(y: Any) -> Any:
-        y = _as_array(y)
-        if y.dtype.kind in "mM":  # it would become a count of whatever unit it is stored in
-            raise ValueError(f"the target y should hold numbers, not {y.dtype}")
-        return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
     @classmethod
     def fit(cls, y: Any, weights: Any = None) -> "Values":
@@ -155,15 +98,6 @@ class Values:
         with np.errstate(over="ignore"):
             values = outputs.reshape(-1, *np.shape(self.mean)) * self.deviation + self.mean
         return np.clip(values, self.lowest, self.highest)
-
-    def judge(self, encoded: Any, outputs: Any, weights: Any) -> tuple[str, float, float]:
-        """A metric, its score, and that of guessing the mean."""
-
-        def rmse(guesses: Any) -> float:
-            squares = np.square(encoded - guesses, dtype=np.float64)
-            return float(np.mean(np.average(squares, 0, weights) ** 0.5 * self.deviation))
-
-        return "RMSE", rmse(self.encode(self.decode(outputs))), rmse(0)
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -9,12 +9,14 @@ import numpy as np
 from siluet._catalog import whole
 from siluet.tabular import _options
 from siluet.tabular._options import engine
-from siluet.tabular._splits import Splits
+from siluet.tabular._rows import Rows
+from siluet.tabular._scores import Validation, score
+from siluet.tabular._splits import Split, Splits
 from siluet.tabular._targets import Targets
 
-# Enough to report a score.
-_MOST_SCORED_ROWS = 1 << 16
-_MOST_SCORED_OUTPUTS = 1 << 20
+_MOST_SCORED_OUTPUTS = 1 << 20  # Enough to report a score.
+_CHUNK_ROWS = 1 << 15
+_MOST_RETRIES = 4
 
 
 class Epoch(NamedTuple):
@@ -25,15 +27,6 @@ class Epoch(NamedTuple):
     epoch: int
     training_loss: float
     validation_loss: float
-
-
-class Validation(NamedTuple):
-    """Each network's score on rows that it held out, and chose its best epoch by."""
-
-    rows: int
-    metric: str
-    score: float
-    constant_guess: float
 
 
 class Table(NamedTuple):
@@ -54,6 +47,7 @@ class Trainer:
         self._settings, self._table, self._splits = settings, table, splits
         self._on_epoch = on_epoch
         self._is_cancelled = False
+        self._retries = _MOST_RETRIES if _options.is_auto(settings.learning_rate) else 0
         self._held_out: list[tuple[Any, Any]] = []  # rows, and their outputs
         self.history: list[Epoch] = []
         self.best: list[Epoch] = []
@@ -66,29 +60,58 @@ class Trainer:
         while len(self.networks) < self._splits.count and not self._is_cancelled:
             self._add_network(architecture, seed=int(random.integers(2**53)))
 
-    def validation(self, targets: Targets, sample_weights: Any) -> Validation | None:
-        rows, outputs = map(np.concatenate, zip(*self._held_out, strict=True))
-        if len(rows) == 0:
+    def validation(self, targets: Targets, rows: Rows) -> Validation | None:
+        """Each row is predicted by the networks that held it out."""
+        scored, outputs = map(np.concatenate, zip(*self._held_out, strict=True))
+        if len(scored) == 0:
             return None
-        weights = None if sample_weights is None else sample_weights[rows]
-        return Validation(len(rows), *targets.judge(self._table.targets[rows], outputs, weights))
+        distinct, places, counts = np.unique(scored, return_inverse=True, return_counts=True)
+        totals = np.zeros((len(distinct), targets.outputs))
+        np.add.at(totals, places, outputs)
+        weights = None if rows.weights is None else rows.weights[distinct]
+        scores = score(targets, rows.y[distinct], targets.decode(totals / counts[:, None]), weights)
+        return scores._replace(
+            rows=round(len(scored) / len(self.networks)),
+            networks=1 if self._splits.are_shared else len(self.networks),
+            split=self._splits.kind,
+            repeats=self._splits.repeats,
+        )
+
+    def _train(self, architecture: Any, seed: int, split: Split) -> tuple[Any, Any]:
+        """A network, and its best epoch's progress. An automatic rate falls until it works."""
+        validation_rows = (
+            split.held_out if _options.stops_early(self._settings) else split.held_out[:0]
+        )
+        report, epochs_before = partial(self._report, len(self.networks)), len(self.history)
+        while True:
+            options = _options.training(self._settings, len(split.training))
+            options.noise = _options.noise(self._settings, seed)
+            network = engine.Network(architecture, seed, _options.gain(self._settings))
+            try:
+                best = network.train(*self._table, split.training, validation_rows, options, report)
+                return network, best
+            except ValueError as error:
+                if self._retries == 0 or not str(error).startswith("training diverged"):
+                    raise
+            self._retries -= 1
+            self._settings = _options.changed(self._settings, learning_rate=options.rate / 4)
+            del self.history[epochs_before:]
 
     def _add_network(self, architecture: Any, seed: int) -> None:
-        number = len(self.networks)
-        training_rows, validation_rows = self._splits[number]
-        options = _options.training(self._settings, len(training_rows))
-        options.noise = _options.noise(self._settings, seed)
-        network = engine.Network(architecture, seed, _options.gain(self._settings))
-        report = partial(self._report, number)
-        best = network.train(*self._table, training_rows, validation_rows, options, report)
+        split = self._splits[number := len(self.networks)]
+        network, best = self._train(architecture, seed, split)
         self.best.append(self._epoch(number, best))
         self.networks.append(network)
         self.seeds.append(seed)
 
-        most_scored = min(_MOST_SCORED_ROWS, _MOST_SCORED_OUTPUTS // architecture.outputs)
-        scored = validation_rows[:most_scored]
+        scored, most = split.held_out, _MOST_SCORED_OUTPUTS // architecture.outputs
+        if len(scored) > most:
+            scored = np.random.default_rng(0).choice(scored, most, replace=False)
         outputs = np.empty((len(scored), architecture.outputs), np.float32)
-        network.predict(self._table.codes[scored], outputs, options.threads)
+        for start in range(0, len(scored), _CHUNK_ROWS):
+            rows = slice(start, start + _CHUNK_ROWS)
+            codes = self._table.codes[scored[rows]]
+            network.predict(codes, outputs[rows], _options.threads(self._settings))
         self._held_out.append((scored, outputs))
 
     def _epoch(self, network: int, progress: Any) -> Epoch:

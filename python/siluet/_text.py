@@ -1,6 +1,7 @@
 """Plain text for messages and tables, without any library."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,6 +13,15 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
 
 
+def folded(text: str) -> str:
+    """The same for spellings that differ only in case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def shortened(text: str, length: int = 40) -> str:
     return text if len(text) <= length else f"{text[: length - 1]}…"
 
@@ -20,8 +30,8 @@ def quoted(text: str) -> str:
     return repr(shortened(text))
 
 
-def listed(items: Sequence[object]) -> str:
-    first = ", ".join(map(str, items[:_MOST_LISTED]))
+def listed(items: Sequence[object], between: str = ", ") -> str:
+    first = between.join(map(str, items[:_MOST_LISTED]))
     more = len(items) - _MOST_LISTED
     return f"{first} and {more:,} more" if more > 0 else first
 

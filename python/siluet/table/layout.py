@@ -1,15 +1,18 @@
-"""Which of a delimited file's rows are titles, the header or a total. In doubt, a row is data."""
+"""Which of a file's rows are titles, the header or a total. In doubt, a row is data."""
 
 import re
 import statistics
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple
 
-from siluet.cli.reading.spelling import folded, is_date, is_number
+import numpy as np
+import pyarrow as pa
 
-Row = list[str]
+from siluet._text import folded
+from siluet.table.columns import Date, Number
+from siluet.table.delimited import Row
 
 _MOST_TITLE_ROWS = 50
 _COMPARED_ROWS = 100
@@ -22,6 +25,7 @@ class Expected(NamedTuple):
     names: Collection[str]  # that a header may have
     levels: Collection[str]  # that data may have
     missing: Collection[str]
+    quantities: Collection[str] = ()  # The first rows' cells that are numbers or dates.
 
 
 class Layout(NamedTuple):
@@ -30,8 +34,14 @@ class Layout(NamedTuple):
     width: int
 
 
-def _is_quantity(cell: str) -> bool:
-    return is_number(cell) or is_date(cell)
+def _quantities_among(cells: Collection[str], *kinds: Number | Date) -> set[str]:
+    texts = pa.array(cells, pa.string())
+    values = np.fmax.reduce([way for kind in kinds for way in kind.parse(texts)])
+    return {*texts.filter(~np.isnan(values)).to_pylist()}
+
+
+def _count_quantities(cells: Iterable[str], expected: Expected) -> int:
+    return sum(folded(cell) in expected.quantities for cell in cells)
 
 
 def _filled(row: Row) -> Row:
@@ -42,7 +52,7 @@ def _has_expected_names(row: Row, expected: Expected) -> bool:
     cells = {folded(cell) for cell in _filled(row)}
     named = {cell for cell in cells if cell in expected.names and cell not in expected.levels}
     # A lone number may be the target's position, and no name.
-    return (len(named) > 1 and named == cells) or not all(map(_is_quantity, named))
+    return (len(named) > 1 and named == cells) or _count_quantities(named, expected) < len(named)
 
 
 def _counts_columns(row: Row) -> bool:
@@ -61,11 +71,11 @@ def _is_header(rows: list[Row], expected: Expected) -> bool:
     has_quantities = has_categories = False
     for cell, *below in zip_longest(first, *body, fillvalue=""):
         values = Counter(value for value in below if value not in expected.missing)
-        is_quantities = sum(map(_is_quantity, values.elements())) > 0.8 * values.total()
+        is_quantities = _count_quantities(values.elements(), expected) > 0.8 * values.total()
         has_quantities |= is_quantities
         if cell in values or cell in expected.levels:
             recurring += 1
-        elif cell in expected.missing or _is_quantity(cell):
+        elif cell in expected.missing or cell in expected.quantities:
             continue
         elif _has_expected_names([cell], expected):
             return True
@@ -76,7 +86,7 @@ def _is_header(rows: list[Row], expected: Expected) -> bool:
 
     if _counts_columns(first):  # a short run may be chance
         return len(first) > 4 or (bool(body) and not recurring)
-    quantities = sum(map(_is_quantity, first))
+    quantities = _count_quantities(first, expected)
     if words_over_quantities:  # else the word is more likely a mistake in a row of data
         return words_over_quantities > recurring and 2 * words_over_quantities >= quantities
     if recurring:
@@ -86,11 +96,11 @@ def _is_header(rows: list[Row], expected: Expected) -> bool:
     return has_categories or not has_quantities
 
 
-def _is_remark(row: Row, width: int) -> bool:
+def _is_remark(row: Row, width: int, expected: Expected) -> bool:
     """Whether it cannot be data: it is of another width, and is one phrase or a comment."""
     cells = _filled(row)
     is_prose = len(cells) == 1 or cells[0].startswith("#")
-    return len(row) != width and is_prose and not any(map(_is_quantity, cells))
+    return len(row) != width and is_prose and not _count_quantities(cells, expected)
 
 
 def _first_full_row(rows: list[Row], width: int, expected: Expected) -> int:
@@ -99,7 +109,7 @@ def _first_full_row(rows: list[Row], width: int, expected: Expected) -> int:
     def is_full(row: Row) -> bool:
         is_beside_index = width == 2 and len(row) == 2 and not row[0]
         has_enough = len(_filled(row)) > usual / 2 and len(row) >= usual
-        return is_beside_index or (has_enough and not _is_remark(row, width))
+        return is_beside_index or (has_enough and not _is_remark(row, width, expected))
 
     full = [i for i, row in enumerate(rows[:_MOST_TITLE_ROWS]) if is_full(row)]
     start = full[0] if full else 0
@@ -108,7 +118,7 @@ def _first_full_row(rows: list[Row], width: int, expected: Expected) -> int:
         len(rows[start]) != width
         and start + 1 in full
         and start + 2 < len(rows)
-        and not any(map(_is_quantity, rows[start + 1]))
+        and not _count_quantities(rows[start + 1], expected)
         and _is_header(rows[start + 1 :], expected)
     ):
         start += 1
@@ -129,9 +139,11 @@ def find_layout(rows: list[Row], has_header: bool | None, expected: Expected) ->
     """From a file's first rows, none of them empty."""
     rows = [[cell.strip() for cell in row] for row in rows]
     width = statistics.mode(len(row) for row in reversed(rows))
+    cells = [*{folded(cell) for row in rows for cell in row}]
+    expected = expected._replace(quantities=_quantities_among(cells, Number(), Date()))
 
     def is_title(row: Row) -> bool:
-        return _is_remark(row, width) and not _has_expected_names(row, expected)
+        return _is_remark(row, width, expected) and not _has_expected_names(row, expected)
 
     start = None
     if has_header is not False:
@@ -148,5 +160,5 @@ def is_total(last: Row, first_rows: list[Row]) -> bool:
     """Whether the last row begins with a word for a total that is no value of its column."""
     column, label = next((i, folded(cell)) for i, cell in enumerate(last) if cell.strip())
     above = {folded(row[column]) for row in first_rows if column < len(row)}
-    has_sums = any(is_number(cell.strip()) for cell in last)
-    return bool(_TOTAL.fullmatch(label) and has_sums and above and label not in above)
+    is_labelled = _TOTAL.fullmatch(label) and above and label not in above
+    return bool(is_labelled and _quantities_among([cell.strip() for cell in last], Number()))
