@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate, special, stats
 from sklearn.datasets import load_breast_cancer
 
-from siluet.tabular import SNNClassifier, SNNRegressor, fixed_point, moments_after
+from siluet.tabular import SNNClassifier, SNNRegressor, TableWarning, fixed_point, moments_after
 from support import messy_table
 
 
@@ -41,6 +41,7 @@ def test_exposes_what_breaks_the_signal(options, problems):
     ("model", "data"),
     [(SNNClassifier, load_breast_cancer(return_X_y=True)), (SNNRegressor, messy_table(1000))],
 )
+@pytest.mark.filterwarnings("ignore:Not every column")
 def test_the_default_model_starts_self_normalizing_and_stays_healthy(model, data):
     model = model(random_state=0, n_networks=1).fit(*data)
     start = model.diagnose(*data, initial=True)
@@ -50,7 +51,8 @@ def test_the_default_model_starts_self_normalizing_and_stays_healthy(model, data
 
 def test_notices_rows_unlike_the_training_rows():
     x, y = load_breast_cancer(return_X_y=True)
-    assert "inputs" in SNNClassifier(8, max_epochs=1).fit(x, y).diagnose(100 * x).problems
+    with pytest.warns(TableWarning, match="outside the training range"):
+        assert "inputs" in SNNClassifier(8, max_epochs=1).fit(x, y).diagnose(100 * x).problems
 
 
 def test_the_map_agrees_with_scipy():

@@ -109,6 +109,12 @@ def test_a_kind_that_does_not_fit_gives_way(name, cells, kind):
     assert read(cells, name)[0].kind == kind
 
 
+def test_a_doubtful_cell_is_read_as_it_would_be_alone_or_not_at_all():
+    assert read(range(30), asked=["1,250", "2.5"])[1].tolist() == [1250, 2.5]
+    with pytest.raises(ValueError, match="'1,250' in column 'a' has decimals or thousands"):
+        read(range(30), asked=["1,250", "2,5"])
+
+
 def test_a_unit_is_read_and_another_is_refused():
     weights = [f"{60 + i}.5 kg" for i in range(30)]
     assert read(weights, asked=["72.5 kg", "80", "81kg"])[1].tolist() == [72.5, 80, 81]

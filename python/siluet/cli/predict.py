@@ -68,7 +68,8 @@ def _output(
 
 def run(arguments: Namespace) -> None:
     require("cli", "siluet predict")
-    check_output(arguments.output, arguments.model, arguments.table)
+    output = None if arguments.output == Path("-") else arguments.output
+    check_output(output, arguments.model, arguments.table)
     from siluet.cli.applying import Applied
     from siluet.tabular._model import Saved
 
@@ -76,11 +77,11 @@ def run(arguments: Namespace) -> None:
     with reading.open_for(model.schema, arguments.table, arguments) as source:
         applied = Applied(model.schema, source, arguments, arguments.ignore)
         parts = _output(model, source, applied, arguments)
-        if arguments.output is None:
+        if output is None:
             sys.stdout.buffer.writelines(parts)
             sys.stdout.buffer.flush()
         else:
-            with replacing(arguments.output) as file:
+            with replacing(output) as file:
                 file.writelines(parts)
     for remark in applied.remarks():
         print(printable(remark), file=sys.stderr)

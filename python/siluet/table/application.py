@@ -86,6 +86,9 @@ class Application:
         for place, (column, reading) in readings.items():
             refuse_strays(frame, place, column, reading)
             saved = None if isinstance(column, Number) and len(separators) > 1 else column.way
+            if not saved and len(reading.doubts):  # As the cell would be read if it stood alone.
+                text = frame.columns[place].text_at(int(reading.doubts[0]))
+                saved = column.usual_way(text, frame.separator)
             way = self._ways.settle(frame, place, column, reading, saved)
             values[place] = column.values(reading, way, self.marks)
         return values

@@ -34,6 +34,10 @@ def _is_filled(row: Row) -> bool:
     return any(map(str.strip, row))
 
 
+def _last_filled(rows: list[Row], among: range, otherwise: int) -> int:
+    return next((i for i in reversed(among) if _is_filled(rows[i])), otherwise)
+
+
 class Grid:
     def __init__(
         self,
@@ -104,19 +108,20 @@ class Grid:
     def chunks(self) -> Iterator[Chunk]:
         """At least one. The last filled row waits, since it may be a total, or end the data."""
         rows, lines = self._waiting.rows, list(self._waiting.lines)
+        last = _last_filled(rows, range(len(rows)), -1)
         while True:
             more = self._read(chunk_rows(self.width))
             rows += more.rows
             lines += more.lines
-            last = next((i for i in reversed(range(len(rows))) if _is_filled(rows[i])), -1)
+            last = _last_filled(rows, range(len(rows) - len(more.rows), len(rows)), last)
             if len(more.rows) < chunk_rows(self.width):
                 break
             if last > 0:
                 yield self._chunk(rows[:last], lines[:last])
-                rows, lines = rows[last:], lines[last:]
+                rows, lines, last = rows[last:], lines[last:], 0
         if last >= 0 and is_total(rows[last], self._first_rows):
             self.left_out["total_lines"].append(lines[last])
-            last = next((i for i in reversed(range(last)) if _is_filled(rows[i])), -1)
+            last = _last_filled(rows, range(last), -1)
         yield self._chunk(rows[: last + 1], lines[: last + 1])
 
     @property

@@ -8,6 +8,7 @@ import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -112,14 +113,16 @@ class Source:
         from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
         try:
-            book = CalamineWorkbook.from_filelike(file, load_merged_cells=False)
+            book = CalamineWorkbook.from_filelike(file)
+            sheet_named = partial(book.get_sheet_by_name, load_merged_cells=False)
             names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             if given.sheet is None:
-                sheets = map(book.get_sheet_by_name, names)
-                sheet = next((s for s in sheets if s.height), None) or book.get_sheet_by_index(0)
+                sheet = next((s for s in map(sheet_named, names) if s.height), None)
                 self._other_sheets = len(names) - 1
             else:
-                sheet = book.get_sheet_by_name(self._sheet_named(given.sheet, book.sheet_names))
+                sheet = sheet_named(self._find_sheet(given.sheet, book.sheet_names))
+            if sheet is None:
+                raise ValueError(f"{self.name} is empty")
             rows = sheet.to_python()
         except CalamineError as error:
             raise ValueError(f"cannot read {self.name} as a workbook: {error}") from None
@@ -132,7 +135,7 @@ class Source:
 
         return self._use_grid(Grid(read, self.name, given.header, expected))
 
-    def _sheet_named(self, wanted: str, names: list[str]) -> str:
+    def _find_sheet(self, wanted: str, names: list[str]) -> str:
         by_number = {str(number): name for number, name in enumerate(names, 1)}
         if name := (by_number | {folded(name): name for name in names}).get(folded(wanted)):
             return name

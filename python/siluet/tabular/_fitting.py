@@ -40,8 +40,9 @@ def fit(settings: SimpleNamespace, problem: Problem, on_epoch: OnEpoch | None = 
 
     codes = encoder.encode(rows.values, range(len(rows)))
     table = Table(codes, targets.encode(rows.y), _engine_weights(rows, by_class))
-    trainer = Trainer(settings, table, splits, on_epoch)
-    trainer.run(shape, random)
+    trainer = Trainer(settings, splits, on_epoch)
+    trainer.run(table, shape, random)
+    del codes, table  # Scoring can use their memory.
     validation = trainer.validation(targets, rows)
     if validation and splits.kind != "time":
         validation = validation._replace(interleaved_in=interleaved_in(schema, rows, splits[0]))

@@ -41,10 +41,9 @@ OnEpoch = Callable[[Epoch], bool | None]
 
 
 class Trainer:
-    def __init__(
-        self, settings: Any, table: Table, splits: Splits, on_epoch: OnEpoch | None
-    ) -> None:
-        self._settings, self._table, self._splits = settings, table, splits
+    def __init__(self, settings: Any, splits: Splits, on_epoch: OnEpoch | None) -> None:
+        self._settings, self._splits = settings, splits
+        self._rows_held_out = 0
         self._on_epoch = on_epoch
         self._is_cancelled = False
         self._retries = _MOST_RETRIES if _options.is_auto(settings.learning_rate) else 0
@@ -54,11 +53,11 @@ class Trainer:
         self.networks: list[Any] = []
         self.seeds: list[int] = []
 
-    def run(self, architecture: Any, random: np.random.Generator) -> None:
+    def run(self, table: Table, architecture: Any, random: np.random.Generator) -> None:
         total = architecture.parameter_count * self._splits.count
         whole("the networks' number of parameters", total, 1, engine.MOST_FLOATS)
         while len(self.networks) < self._splits.count and not self._is_cancelled:
-            self._add_network(architecture, seed=int(random.integers(2**53)))
+            self._add_network(table, architecture, seed=int(random.integers(2**53)))
 
     def validation(self, targets: Targets, rows: Rows) -> Validation | None:
         """Each row is predicted by the networks that held it out."""
@@ -71,13 +70,13 @@ class Trainer:
         weights = None if rows.weights is None else rows.weights[distinct]
         scores = score(targets, rows.y[distinct], targets.decode(totals / counts[:, None]), weights)
         return scores._replace(
-            rows=round(len(scored) / len(self.networks)),
+            rows=round(self._rows_held_out / len(self.networks)),
             networks=1 if self._splits.are_shared else len(self.networks),
             split=self._splits.kind,
             repeats=self._splits.repeats,
         )
 
-    def _train(self, architecture: Any, seed: int, split: Split) -> tuple[Any, Any]:
+    def _train(self, table: Table, architecture: Any, seed: int, split: Split) -> tuple[Any, Any]:
         """A network, and its best epoch's progress. An automatic rate falls until it works."""
         validation_rows = (
             split.held_out if _options.stops_early(self._settings) else split.held_out[:0]
@@ -88,7 +87,7 @@ class Trainer:
             options.noise = _options.noise(self._settings, seed)
             network = engine.Network(architecture, seed, _options.gain(self._settings))
             try:
-                best = network.train(*self._table, split.training, validation_rows, options, report)
+                best = network.train(*table, split.training, validation_rows, options, report)
                 return network, best
             except ValueError as error:
                 if self._retries == 0 or not str(error).startswith("training diverged"):
@@ -97,12 +96,13 @@ class Trainer:
             self._settings = _options.changed(self._settings, learning_rate=options.rate / 4)
             del self.history[epochs_before:]
 
-    def _add_network(self, architecture: Any, seed: int) -> None:
+    def _add_network(self, table: Table, architecture: Any, seed: int) -> None:
         split = self._splits[number := len(self.networks)]
-        network, best = self._train(architecture, seed, split)
+        network, best = self._train(table, architecture, seed, split)
         self.best.append(self._epoch(number, best))
         self.networks.append(network)
         self.seeds.append(seed)
+        self._rows_held_out += len(split.held_out)
 
         scored, most = split.held_out, _MOST_SCORED_OUTPUTS // architecture.outputs
         if len(scored) > most:
@@ -110,7 +110,7 @@ class Trainer:
         outputs = np.empty((len(scored), architecture.outputs), np.float32)
         for start in range(0, len(scored), _CHUNK_ROWS):
             rows = slice(start, start + _CHUNK_ROWS)
-            codes = self._table.codes[scored[rows]]
+            codes = table.codes[scored[rows]]
             network.predict(codes, outputs[rows], _options.threads(self._settings))
         self._held_out.append((scored, outputs))
 
