@@ -102,6 +102,8 @@ def test_two_digit_years_are_not_put_far_ahead_and_the_choice_is_saved():
         ("date", range(44197, 44257), "date"),
         ("orderDate", DAYS.dt.strftime("%Y%m%d").astype(int), "date"),
         ("update_count", range(44197, 44257), "number"),
+        ("sales_to_date", range(44197, 44257), "number"),
+        ("Day", range(44197, 44257), "date"),
         ("date", range(60), "number"),
     ],
 )

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, filterfalse, islice, tee
+from itertools import chain, islice, tee
 from typing import IO, NamedTuple
 
 import chardet
@@ -57,7 +57,8 @@ def detect_encoding(file: IO[bytes]) -> str | None:
     """By the first lines that are not ASCII, wherever they are."""
     lines = iter(partial(file.readline, _TRIED_CHARACTERS), b"")
     first = next(lines, b"")
-    sample = b"".join(islice(filterfalse(bytes.isascii, chain([first], lines)), _TRIED_LINES))
+    telling = (line for line in chain([first], lines) if not line.isascii())
+    sample = b"".join(islice(telling, _TRIED_LINES))
     file.seek(0)
     return chardet.detect(sample or first, include_encodings=_ENCODINGS)["encoding"]
 

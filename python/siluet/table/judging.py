@@ -33,7 +33,11 @@ _IDENTIFIER_NAME = re.compile(
 # These may name a measurement too, so the values must look like row numbers.
 _ROW_NUMBER_NAME = re.compile(r"(?i)index|idx|row[\W_]?(names?|num|number|index|idx)?")
 _DATE_NAME = re.compile(
-    r"(?i:(?<![a-z])(date|datetime|dob|datum|fecha)(?![a-z]))|[a-z]Date(?![a-z])|日付|날짜"
+    r"""  (?i: (?<![a-z]) (?<!to[\W_]) (date | datetime | dob | datum | fecha) (?![a-z]) )
+        | [a-z] (?<!To) Date (?![a-z])
+        | ^(?i: day | timestamp | (created | updated) ([\W_]? (at | on))? ) $
+        | 日付 | 날짜""",
+    re.VERBOSE,
 )
 
 

@@ -12,7 +12,7 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -66,7 +66,7 @@ def _open(path: Path, stack: ExitStack) -> IO[bytes]:
         copy.seek(0)
         file = copy
     if _peek(file, 2) == b"\x1f\x8b":
-        return stack.enter_context(gzip.open(file))  # type: ignore[return-value]
+        return cast("IO[bytes]", stack.push(gzip.GzipFile(fileobj=file, mode="rb")))
     return file
 
 
