@@ -95,7 +95,11 @@ FRAMED = {
     "a title": ("Sales, by city\nExported 2024-05-01\n\n" + text(), "lines 1, 2 for a title"),
     "a padded title": ("Sales,,,,\nOf:,2024-05-01,,,\n,,,,\n" + text(), "lines 1, 2 for a title"),
     "Excel's hint": ("sep=;\n" + text(delimiter=";"), "line 1 for a title"),
-    "a total": (text() + "Total,510000.5,,480,\n", "line 122 for a total"),
+    "a total": (text() + "Total,510000.5,,480,\n", "line 122 for a total or a footnote"),
+    "a footer": (
+        text() + "Total (all),510000.5,,480,\nAverage,4250,,4,\n\nSource: the ledger\n",
+        "lines 122, 123, 125 for a total or a footnote",
+    ),
     "two files joined": (
         text(rows=records()[:60]) + text(rows=records()[60:]),
         "line 62 for a repeat of the header",
@@ -258,6 +262,12 @@ def test_standard_input_is_read_as_a_file_is(cli, clean, monkeypatch, form):
     assert cli("predict", "model", "-") == clean
 
 
+def test_signs_without_words_are_western(fit):
+    content = text(["a", *HEADER[1:]], records("abc"), number=lambda x: f"£{x:,.2f}")
+    facts = fit(content.encode("cp1252"))
+    assert (facts["file"]["encoding"], uses(facts)[1]) == ("cp1252", "number")
+
+
 def test_a_letter_far_down_still_shows_the_encoding(fit):
     content = text(rows=records("abc") * 100 + records())
     assert fit(content.encode("cp1252"))["file"]["encoding"] == "cp1252"
@@ -304,6 +314,7 @@ def with_line(number, line):
         (with_line(9, "Bern,1,2024-02-30,1,no"), "line 9: '2024-02-30' in column 'day' is not a"),
         (text(rows=records("abc")).replace("no\n", '"no\n', 1), "a quote opens and is never"),
         (with_line(9, '"Bern,1,,1,no\nBern,2,,1,no\n"Basel,3,,1,no'), "line 9: a quote opens"),
+        (with_line(9, '"Bern,1,,1,no\n' + "Bern,2,,1,no\n" * 5 + 'A",3,,1,no'), "down to line 15"),
         ("#1,5,1,no\n" + text(None), "line 1: it has 4 cells, but the other rows have 5"),
         (with_line(9, "Be\0rn,1,,1,no"), "line 9 has a NUL"),
         (text(rows=records("abc"), delimiter=" "), "only one column; if it has more, give --sep"),

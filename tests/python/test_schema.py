@@ -17,7 +17,7 @@ from siluet.table.application import Application
 from siluet.table.frame import from_dataframe
 from siluet.table.schema import Hints, Schema
 from siluet.tabular import SNNClassifier, SNNRegressor, TableWarning, load
-from support import assert_same, messy_table
+from support import assert_same, messy_table, run_python
 
 QUICK = "--hidden", 8, "--max-epochs", 3, "--n-networks", 1
 SAME = {"hidden_layer_sizes": 8, "max_epochs": 3, "n_networks": 1, "random_state": 0}
@@ -104,6 +104,8 @@ def test_two_digit_years_are_not_put_far_ahead_and_the_choice_is_saved():
         ("update_count", range(44197, 44257), "number"),
         ("sales_to_date", range(44197, 44257), "number"),
         ("Day", range(44197, 44257), "date"),
+        ("a", [f"{sign}{i}" for i in range(20) for sign in "$€"] * 2, "category"),
+        ("a", ["AA", "Aa", "aa"] * 20, "category"),
         ("date", range(60), "number"),
     ],
 )
@@ -122,6 +124,38 @@ def test_a_unit_is_read_and_another_is_refused():
     assert read(weights, asked=["72.5 kg", "80", "81kg"])[1].tolist() == [72.5, 80, 81]
     with pytest.raises(ValueError, match="holds numbers, but has '160 lb'"):
         read(weights, asked=["160 lb"])
+    prices = [f"${i}" for i in range(30)]
+    assert read(prices, asked=["USD 5", "6"])[1].tolist() == [5, 6]
+    with pytest.raises(ValueError, match="holds numbers, but has '¥500'"):
+        read(prices, asked=["¥500"])
+
+
+def test_only_declared_categories_keep_their_case_apart():
+    cells = ["AA", "Aa", "Aa", "bb"] * 9
+    assert read(cells)[0].levels == ["Aa", "bb"]
+    assert read(pd.Categorical(cells))[0].levels == ["AA", "Aa", "bb"]
+
+
+def test_a_code_that_a_float_has_rounded_is_no_known_level():
+    assert read([10**18, 10**18 + 3] * 20, asked=[10**18 + 3, None])[1].tolist() == [2, -1]
+
+
+def test_far_more_missing_cells_than_in_training_are_counted():
+    frame = pd.DataFrame({"x": [np.nan, *range(99)], "other": np.arange(100) % 7})
+    model = SNNRegressor(**SAME).fit(frame, frame.other)
+    model.predict(frame[:1])
+    with pytest.warns(TableWarning, match="'x' has 99 newly missing"):
+        model.predict(frame.assign(x=None))
+
+
+@pytest.mark.parametrize("frequency", ["D", "M", "Q"])
+def test_periods_in_parquet_are_dates(cli, frequency):
+    periods = pd.Series(pd.period_range("2021-01-01", periods=60, freq=frequency))
+    fit(cli, {"when": periods.dt.start_time, "y": np.arange(60) / 7})
+    pd.DataFrame({"when": periods}).to_parquet("periods")
+    expected = cli("predict", "model", "table.csv")
+    assert cli("predict", "model", "periods") == expected
+    assert run_python("-m", "siluet", "predict", "model", "periods").stdout == expected
 
 
 @pytest.mark.parametrize(
@@ -135,6 +169,7 @@ def test_a_unit_is_read_and_another_is_refused():
         ([False, True], [0.0, 1.0]),
         (["01", "02"], [1, 2]),
         ([2**60 + 1, 2**60 + 2], pl.DataFrame({"a": [2**60 + 1, 2**60 + 2, None]})),
+        ([str(2**70), str(2**70 + 1)], pl.DataFrame({"a": [2**70, 2**70 + 1]}, {"a": pl.Int128})),
         (["a", "b"], pl.DataFrame({"a": ["a", "b"]}, {"a": pl.Categorical})),
         (pd.interval_range(0, 2), pd.interval_range(0, 2).astype(str)),
     ],
@@ -146,6 +181,7 @@ def test_a_level_is_known_in_any_type(trained, asked):
 def test_a_file_and_its_dataframe_give_the_same_model(cli):
     frame, y = messy_table(300)
     frame["day"] = frame.day.dt.strftime("%m/%d/%Y")
+    frame["veneer"] = ["None", "stone", "NA", "brick"] * 75
     frame["price"] = [f"${1000 * value:,.2f}" for value in y]
     frame.assign(y=y).to_csv("table.csv")
     cli("fit", "table.csv", "--target", "y", "-o", "model", *QUICK)

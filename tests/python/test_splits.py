@@ -57,6 +57,15 @@ def test_repeated_noise_scores_as_noise_even_under_different_ids():
     assert max(entry.means["auc"] for entry in result.entries) < 0.6
 
 
+def test_copies_whose_targets_differ_a_little_are_still_copies():
+    x, random = np.tile(NOISE, (4, 1)), np.random.default_rng(0)
+    labels = np.tile(COINS, 4) ^ (random.random(1600) < 0.2)
+    assert SNNClassifier(**MEMORIZING).fit(x, labels).validation_.score < 0.62
+    values = np.tile(random.normal(size=400), 4) + random.normal(scale=0.01, size=1600)
+    validation = SNNRegressor(**MEMORIZING).fit(x, values).validation_
+    assert validation.score > 0.9 * validation.constant_guess
+
+
 @pytest.mark.parametrize("noise", [0, 0.2])
 def test_rows_that_are_alike_by_chance_are_still_learned_from(noise):
     random = np.random.default_rng(0)
@@ -66,6 +75,7 @@ def test_rows_that_are_alike_by_chance_are_still_learned_from(noise):
         x = x.assign(name=x.level.map("n{}".format), code=x.level.map("c{}".format))
     model = SNNClassifier(**MEMORIZING).fit(x, of_level[level] ^ (random.random(4000) < noise))
     assert model.score(x, of_level[level]) == 1
+    assert model.validation_.is_coarse
     assert model.validation_.score == pytest.approx(1 - noise, abs=0.04)
 
 
@@ -75,6 +85,17 @@ def test_groups_keep_a_model_from_scoring_by_recognizing_them():
     model = SNNClassifier(**MEMORIZING)
     assert model.fit(x, COINS[groups]).validation_.score > 0.85
     assert model.fit(x, COINS[groups], groups=[f"g{g}" for g in groups]).validation_.score < 0.65
+
+
+def test_groups_and_times_come_in_many_types():
+    model, number = SNNRegressor(4, max_epochs=1, random_state=0), np.arange(400) // 20
+    frame = pd.DataFrame({"n": number, "quarter": pd.Period("2020Q1") + number})
+    for groups in (frame[["n"]], [(n, "a") for n in number], frame.quarter):
+        assert model.fit(NOISE, COINS, groups=groups).validation_.rows == 60
+    for times in (frame.quarter, frame.n.astype("category"), [*frame.quarter.dt.start_time]):
+        assert model.fit(NOISE, COINS, times=times).validation_.rows == 60
+    with pytest.raises(ValueError, match="groups must have one value for each of the 400 rows"):
+        model.fit(NOISE, COINS, groups="n")
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -113,6 +134,8 @@ def test_several_targets_are_scored_one_by_one_on_another_file(cli, wings):
     assert "gaps" not in out
     scores = json.loads(cli("score", "model", "later.csv", "--json"))
     assert [ours for ours, _ in scores["by_target"]] == pytest.approx(expected.tolist())
+    swapped = cli("score", "model", "later.csv", "--json", *targets[2:], *targets[:2])
+    assert json.loads(swapped) == scores
     assert cli("predict", "model", "table.csv").startswith("prediction_lift,prediction_drag\n")
 
 
@@ -125,6 +148,10 @@ def test_the_summary_says_what_was_held_out(cli, wings):
     assert "on the latest 45 rows" in out
     assert "among" not in out
     assert "45 held-out rows of whole groups" in cli(*fit, "--group", "wing")
+    out = cli(*fit, "--group", "wing", "--time", "day")
+    assert "groups that begin latest" in out
+    assert "among the training rows" in out
+    assert "cannot be the group" in cli(*fit, "--group", "lift", fails=True)
     assert "wing" not in load("model").feature_names_in_
     assert "only once" in cli(*fit, "--group", "wing", "--group", "day", fails=True)
     assert "a split already" in cli(*fit, "--time", "day", "--validation", "later.csv", fails=True)

@@ -48,6 +48,8 @@ class Applied:
         """The rows that have a target, which is the schema's unless `targets` name others."""
         for frame in self._source.frames():
             places = [find_column(frame, name) for name in targets or ()]
+            if {frame.names[place] for place in places} == self._schema.targets.keys():
+                places = []  # The model's own names say which is which.
             places = places or [*match(frame, self._schema, list(self._schema.targets)).values()]
             y, is_present = self._target(frame, places, classes)
             self._rows_without_target += int(np.sum(~is_present))

@@ -23,7 +23,7 @@ def range_of(column: Column) -> str:
     if isinstance(column, Unused) or column.lowest is None or column.highest is None:
         return ""
     if isinstance(column, Number):
-        return f"{column.lowest:,.6g} to {column.highest:,.6g}"
+        return f"{column.lowest:.7g} to {column.highest:.7g}"
     ends = (datetime(1970, 1, 1) + timedelta(seconds=s) for s in (column.lowest, column.highest))
     return " to ".join(str(end.date()) for end in ends)
 
@@ -79,7 +79,7 @@ def interleaving_lines(column: str | None) -> list[str]:
         return []
     return [
         f"Held-out rows lie among the training rows in {quoted(column)}, so this measures how well "
-        "gaps are filled, not how well later rows are forecast. For that, give --time."
+        "gaps are filled, not how well later rows are forecast. For that, give --time alone."
     ]
 
 
@@ -91,12 +91,15 @@ def validation_lines(scores: Validation | None, schema: Schema) -> list[str]:
         "random": f"{count} held-out rows",
         "group": f"{count} held-out rows of whole groups",
         "time": f"the latest {count} rows, held out",
+        "late group": f"{count} held-out rows of the groups that begin latest",
         "given": f"the {count} rows given for validation",
     }[scores.split]
     if scores.networks > 1:
         rows += f" for each of {scores.networks} networks"
     lines = score_lines(f"Validation {scores.metric}", scores, rows, schema)
     if scores.repeats:
-        copies = f"{scores.repeats:,} of the rows repeat another"
+        copies = f"{scores.repeats:,} of the rows repeat another's inputs"
         lines.append(f"{copies}; no copy of a held-out row was trained on.")
+    if scores.is_coarse:
+        lines.append("Many rows share their inputs, so the score is for inputs that training saw.")
     return lines + interleaving_lines(scores.interleaved_in)

@@ -1,22 +1,11 @@
 """The arguments that `fit` and `compare` share."""
 
-from argparse import Action, ArgumentParser, Namespace
+from argparse import ArgumentParser
 from functools import partial
 from pathlib import Path
 
 from siluet.cli import reading
-from siluet.cli.outputs import add_json_argument
-
-
-class _Once(Action):
-    """argparse would keep the last of several values, and lose the others without a word."""
-
-    def __call__(
-        self, parser: ArgumentParser, arguments: Namespace, value: object, flag: str | None = None
-    ) -> None:
-        if getattr(arguments, self.dest) is not None:
-            parser.error(f"{flag} may be given only once")
-        setattr(arguments, self.dest, value)
+from siluet.cli.outputs import Once, add_json_argument
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_json_argument(parser)
 
     add = parser.add_argument_group("which rows are held out (at random by default)").add_argument
-    add("--group", action=_Once, metavar="COLUMN", help="whole groups, such as patients")
-    add("--time", action=_Once, metavar="COLUMN", help="the latest rows")
-    add("--validation", action=_Once, type=Path, metavar="TABLE", help="the rows of another table")
+    add("--group", action=Once, metavar="COLUMN", help="whole groups, such as patients")
+    add("--time", action=Once, metavar="COLUMN", help="the latest rows")
+    add("--validation", action=Once, type=Path, metavar="TABLE", help="the rows of another table")
     reading.add_arguments(parser)

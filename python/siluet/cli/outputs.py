@@ -1,9 +1,20 @@
 """The options that ask for an output, and its check before the work that would fill it."""
 
-from argparse import ArgumentParser
+from argparse import Action, ArgumentParser, Namespace
 from pathlib import Path
 
 from siluet._files import check_writable
+
+
+class Once(Action):
+    """argparse would keep the last of several values, and lose the others without a word."""
+
+    def __call__(
+        self, parser: ArgumentParser, arguments: Namespace, value: object, flag: str | None = None
+    ) -> None:
+        if getattr(arguments, self.dest) is not None:
+            parser.error(f"{flag} may be given only once")
+        setattr(arguments, self.dest, value)
 
 
 def add_json_argument(parser: ArgumentParser) -> None:

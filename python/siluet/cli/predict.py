@@ -12,7 +12,7 @@ from siluet._extras import require
 from siluet._files import replacing
 from siluet._text import printable
 from siluet.cli import reading, using
-from siluet.cli.outputs import check_output
+from siluet.cli.outputs import Once, check_output
 
 if TYPE_CHECKING:
     from siluet.cli.applying import Applied
@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     text = "a column to copy to the output, such as an id; may be repeated"
     add("--keep", action="append", default=[], metavar="COLUMN", help=text)
     text = "predict the last of two classes, or LABEL, wherever its probability is at least P"
-    add("--threshold", metavar="[LABEL=]P", help=text)
+    add("--threshold", action=Once, metavar="[LABEL=]P", help=text)
 
 
 def _output(
@@ -53,7 +53,8 @@ def _output(
         values = applied.application.values(frame)
         kept = frame.select([*dict.fromkeys(find_column(frame, name) for name in arguments.keep)])
         if number == 0:
-            pending = writing.header_line([*kept.names, *columns.names])
+            names = [f"{name} (kept)" if name in columns.names else name for name in kept.names]
+            pending = writing.header_line([*names, *columns.names])
         for start in range(0, len(frame), step):
             if number or start:
                 yield pending

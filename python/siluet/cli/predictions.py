@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from siluet._text import listed, quoted
+from siluet._text import folded, listed, quoted
 from siluet.cli.writing import text_cell
 from siluet.table.cells import Floats, Integers
 from siluet.tabular._model import Model
@@ -24,6 +24,8 @@ def _parse_threshold(text: str, labels: list[str]) -> tuple[int, float]:
     label, has_label, number = text.rpartition("=")
     if not (has_label or len(labels) == 2):
         raise ValueError(f"with {len(labels)} classes, name one: --threshold {labels[-1]}=0.3")
+    if label not in labels:
+        label = next((each for each in labels if folded(each) == folded(label)), label)
     if has_label and label not in labels:
         classes = listed([*map(quoted, labels)])
         raise ValueError(f"the model has no class {quoted(label)}: it has {classes}")

@@ -23,11 +23,15 @@ from siluet.tabular._rows import Problem, Rows, check_split
 from siluet.tabular._targets import Classes
 
 
-def _check_size(frame: Frame) -> None:
+def _checked_whole(source: Source) -> Frame:
+    frame, sheet = source.whole(), source.facts.get("sheet")
+    where = f" in the sheet {quoted(sheet)}; see --sheet" if sheet else ""
     if len(frame) == 0:
-        raise ValueError(f"{frame.file} has no data rows")
+        raise ValueError(f"{frame.file} has no data rows{where}")
     if len(frame.names) == 1:
-        raise ValueError(f"{frame.file} has only one column; if it has more, give --separator")
+        cure = where or "; if it has more, give --separator"
+        raise ValueError(f"{frame.file} has only one column{cure}")
+    return frame
 
 
 def _targets(frame: Frame, arguments: Namespace, declared: set[str]) -> dict[int, Target]:
@@ -44,11 +48,12 @@ def _targets(frame: Frame, arguments: Namespace, declared: set[str]) -> dict[int
 
 def _problem_of(frame: Frame, arguments: Namespace) -> tuple[Problem, list[str]]:
     """And the remarks on its targets."""
-    _check_size(frame)
     declared = {frame.names[find_column(frame, name)] for name in arguments.categorical}
     hints = reading.hints(arguments)._replace(categorical=declared)
     targets = _targets(frame, arguments, declared)
     group, time = (name and find_column(frame, name) for name in (arguments.group, arguments.time))
+    if group in targets:
+        raise ValueError("the target cannot be the group too: whole classes would be held out")
     others = {*targets, group, *(find_column(frame, name) for name in arguments.ignore)}
     inputs = [place for place in range(len(frame.names)) if place not in others]
     if not inputs:
@@ -100,7 +105,7 @@ class TrainingFile:
             *(a is not None for a in (arguments.group, arguments.time, arguments.validation))
         )
         with reading.open_table(arguments.table, arguments, arguments.target) as source:
-            problem, remarks = _problem_of(source.whole(), arguments)
+            problem, remarks = _problem_of(_checked_whole(source), arguments)
         if arguments.validation is None:
             return cls(source, problem, remarks, [])
         problem, validation_remarks = _with_validation(problem, arguments)

@@ -1,5 +1,6 @@
 """A schema, applied to a table that may come in several frames."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -27,12 +28,21 @@ _ALMOST_NONE = 0.05
 class Change:
     """How one column differs from the training table's."""
 
+    usual_missing_share: float
     present: int = 0
     unseen: int = 0
-    newly_missing: int = 0
+    missing: int = 0
     outside: int = 0
     far_outside: int = 0  # By more than the width of the range.
     example: str = ""  # Of an unseen level.
+
+    @property
+    def newly_missing(self) -> int:
+        """Where training had missing cells too, those beyond what chance explains."""
+        rows = self.present + self.missing
+        expected = self.usual_missing_share * rows
+        chance = 3 + 4 * math.sqrt(expected) + _ALMOST_NONE * rows if expected else 0
+        return round(self.missing - expected) if self.missing > expected + chance else 0
 
     def __str__(self) -> str:
         parts = (
@@ -51,10 +61,10 @@ class Change:
     def count_quantities(self, column: Number | Date, values: Floats) -> None:
         missing = int(np.count_nonzero(np.isnan(values)))
         self.present += len(values) - missing
-        self.newly_missing += 0 if column.has_missing else missing
+        self.missing += missing
         lowest = -np.inf if column.lowest is None else column.lowest
         highest = np.inf if column.highest is None else column.highest
-        with np.errstate(over="ignore"):  # The ends are rounded as float32 values were.
+        with np.errstate(over="ignore"):  # Beside float32 values, the ends are float32 too.
             outside = values[(values < lowest) | (values > highest)].astype(np.float64)
         width = highest - lowest
         self.outside += len(outside)
@@ -63,7 +73,7 @@ class Change:
     def count_levels(self, column: Category, codes: Integers) -> None:
         missing = int(np.count_nonzero(codes == ABSENT))
         self.present += len(codes) - missing
-        self.newly_missing += 0 if column.has_missing else missing
+        self.missing += missing
         self.unseen += int(np.count_nonzero(codes == len(column.levels)))
 
 
@@ -73,7 +83,7 @@ class Application:
         self._schema, self._ways = schema, hints.ways()
         self.marks = [*schema.na, *hints.marks]
         self._columns = {name: c for name, c in schema.used.items() if name not in ignored}
-        self._changes = {name: Change() for name in self._columns}
+        self._changes = {name: Change(c.missing_share) for name, c in self._columns.items()}
         self._places: dict[str, int] | None = None
         self._file: str | None = None
 
@@ -107,7 +117,7 @@ class Application:
             elif isinstance(column, Number | Date):
                 values.append(quantities[places[name]])
                 self._changes[name].count_quantities(column, values[-1])
-            elif isinstance(column, Category):
+            else:
                 cells, change = frame.columns[places[name]], self._changes[name]
                 values.append(column.read(cells, self.marks))
                 change.count_levels(column, values[-1])

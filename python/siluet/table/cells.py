@@ -14,6 +14,8 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Integers: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 
+EXACT_IN_FLOAT = 2**53  # A float past it may be a code that was rounded into another.
+
 _PRINTED_NULLS = {"nan", "NaT", "<NA>"}
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
@@ -31,7 +33,11 @@ def spelled(value: object) -> str:
         return ""
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if (
+        isinstance(value, float | np.floating)
+        and value.is_integer()
+        and abs(float(value)) < EXACT_IN_FLOAT
+    ):
         return str(int(value))
     if isinstance(value, datetime) and value.time() == time() and value.tzinfo is None:
         return str(value.date())
@@ -72,6 +78,8 @@ class Cells:
     """Takes a NumPy vector, a pandas column or an Arrow column, and converts it only when asked."""
 
     def __init__(self, source: Any) -> None:
+        if hasattr(getattr(source, "dtype", None), "freq"):  # A period counts as its start.
+            source = source.dt.to_timestamp()
         if isinstance(dtype := getattr(source, "dtype", None), np.dtype):
             source = np.asarray(source, dtype.newbyteorder("=") if not dtype.isnative else None)
             if dtype.kind == "c":
@@ -104,7 +112,7 @@ class Cells:
             return array.cast(pa.large_string())
         if pa.types.is_date(array.type):
             return array.cast(pa.timestamp("ms"))
-        if isinstance(array.type, pa.BaseExtensionType):  # Such as UUIDs, periods and intervals.
+        if isinstance(array.type, pa.BaseExtensionType):  # Such as UUIDs and intervals.
             values = array.to_pylist() if self._source is self._arrow else self._source
             return _as_texts(values)
         return array.cast(pa.float32()) if pa.types.is_float16(array.type) else array

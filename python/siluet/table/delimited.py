@@ -18,7 +18,10 @@ LONGEST_LINE = 1 << 24
 NOT_A_TABLE = "is not CSV, TSV, Parquet or a workbook, or needs --encoding"
 
 # Among all that the library knows, a few accented letters would fit too many.
-_ENCODINGS = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be cp1252 cp1251 cp932 cp949".split()  # noqa: SIM905
+_UNICODE = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"
+_ENCODINGS = *_UNICODE, "cp1252", "cp1251", "cp932", "cp949"
+_LEAST_CONFIDENCE = 0.015  # Below it there are no words to go by, only signs such as £.
+_FEWEST_SWALLOWED = 8  # Separators, in lines that look like rows, before a cell of them is suspect.
 _SEPARATORS = ",;\t|"
 _TRIED_LINES = 200
 _TRIED_CHARACTERS = 1 << 18
@@ -60,7 +63,8 @@ def detect_encoding(file: IO[bytes]) -> str | None:
     telling = (line for line in chain([first], lines) if not line.isascii())
     sample = b"".join(islice(telling, _TRIED_LINES))
     file.seek(0)
-    return chardet.detect(sample or first, include_encodings=_ENCODINGS)["encoding"]
+    guess = chardet.detect(sample or first, include_encodings=_ENCODINGS)
+    return guess["encoding"] if guess["confidence"] >= _LEAST_CONFIDENCE else "cp1252"
 
 
 def read_lines(file: IO[bytes], name: str, encoding: str) -> Iterator[str]:
@@ -124,6 +128,10 @@ class Delimited:
         self._reader = self.dialect.reader(parsed)
         self._name, self._lines_read = name, 0
 
+    def _look_like_rows(self, lines: list[str], separators: int) -> bool:
+        full = sum(line.count(self.dialect.separator) == separators for line in lines)
+        return full * separators >= _FEWEST_SWALLOWED and full >= 0.9 * len(lines)
+
     def _first_lines(self, rows: list[Row], lines: list[str], first: int) -> list[int]:
         """Where some records have several lines. A stray quote would make one of those too."""
         starts, start = [], 0
@@ -131,6 +139,11 @@ class Delimited:
             end = start + 1 + len(re.findall(r"\r\n?|\n", ",".join(row)))
             if end > start + 1 and not _is_well_formed(self.dialect, lines[start:end]):
                 cause = "a quote opens and is never closed at the end of a cell"
+                raise ValueError(f"{self._name}, line {first + start}: {cause}")
+            if self._look_like_rows(lines[start + 1 : end], len(row) - 1):
+                cause = (
+                    f"a quote opens, and makes one cell of the rows down to line {first + end - 1}"
+                )
                 raise ValueError(f"{self._name}, line {first + start}: {cause}")
             starts.append(first + start)
             start = end

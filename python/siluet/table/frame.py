@@ -73,7 +73,11 @@ def from_dataframe(table: Any) -> Frame | None:
         frame = nw.from_native(table, pass_through=True)
         if not isinstance(frame, nw.DataFrame | nw.LazyFrame):
             return None
-        arrow = (frame.collect() if isinstance(frame, nw.LazyFrame) else frame).to_arrow()
+        frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
+        too_long = [
+            name for name, dtype in frame.schema.items() if dtype in (nw.Int128, nw.UInt128)
+        ]
+        arrow = frame.with_columns(nw.col(name).cast(nw.String) for name in too_long).to_arrow()
         names, columns = arrow.column_names, arrow.columns
     are_text = all(isinstance(name, str) for name in names)
     return Frame(

@@ -1,7 +1,7 @@
 """From records of text to the data's columns, without titles, headers, totals or blank lines."""
 
 from collections.abc import Callable, Iterator
-from itertools import chain, compress
+from itertools import chain, compress, islice
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import pyarrow as pa
 
 from siluet.table.cells import Integers
 from siluet.table.delimited import Records, Row
-from siluet.table.layout import Expected, find_layout, is_total
+from siluet.table.layout import Expected, count_footer, find_layout
 
 MOST_COLUMNS = 16384
 
 _HEAD_RECORDS = 200
 _HEAD_CELLS = 1 << 16
+_WAITING_ROWS = 8
 _CHUNK_CELLS = 1 << 19
 _FEWEST_CHUNK_ROWS = 128  # So that a wide table's cost for each column is shared by enough rows.
 
@@ -34,8 +35,8 @@ def _is_filled(row: Row) -> bool:
     return any(map(str.strip, row))
 
 
-def _last_filled(rows: list[Row], among: range, otherwise: int) -> int:
-    return next((i for i in reversed(among) if _is_filled(rows[i])), otherwise)
+def _last_filled(rows: list[Row], among: range) -> list[int]:
+    return sorted(islice((i for i in reversed(among) if _is_filled(rows[i])), _WAITING_ROWS))
 
 
 class Grid:
@@ -56,7 +57,7 @@ class Grid:
         self.header, self.width = layout.header, layout.width
         above = filled[: layout.titles + bool(self.header)]
         self._header_cells = rows[above[-1]] if self.header else None
-        self._first_rows = [rows[i] for i in filled[len(above) : -1]]
+        self._first_rows = [rows[i] for i in filled[len(above) :]]
         start = above[-1] + 1 if above else 0
         self._waiting = Records(rows[start:], lines[start:])
         self.left_out: dict[str, list[int]] = {
@@ -106,23 +107,24 @@ class Grid:
         return [cells.take(starts + i) for i in range(self.width)], np.array(lines, np.int64)
 
     def chunks(self) -> Iterator[Chunk]:
-        """At least one. The last filled row waits, since it may be a total, or end the data."""
+        """At least one. The last filled rows wait, since they may be a footer, or end the data."""
         rows, lines = self._waiting.rows, list(self._waiting.lines)
-        last = _last_filled(rows, range(len(rows)), -1)
+        last = _last_filled(rows, range(len(rows)))
         while True:
             more = self._read(chunk_rows(self.width))
             rows += more.rows
             lines += more.lines
-            last = _last_filled(rows, range(len(rows) - len(more.rows), len(rows)), last)
+            last += _last_filled(rows, range(len(rows) - len(more.rows), len(rows)))
+            del last[:-_WAITING_ROWS]
             if len(more.rows) < chunk_rows(self.width):
                 break
-            if last > 0:
-                yield self._chunk(rows[:last], lines[:last])
-                rows, lines, last = rows[last:], lines[last:], 0
-        if last >= 0 and is_total(rows[last], self._first_rows):
-            self.left_out["total_lines"].append(lines[last])
-            last = _last_filled(rows, range(last), -1)
-        yield self._chunk(rows[: last + 1], lines[: last + 1])
+            if last and (ready := last[0]) > 0:
+                yield self._chunk(rows[:ready], lines[:ready])
+                rows, lines, last = rows[ready:], lines[ready:], [i - ready for i in last]
+        data = len(last) - count_footer([rows[i] for i in last[1:]], self._first_rows)
+        self.left_out["total_lines"] += [lines[i] for i in last[data:]]
+        end = last[data - 1] + 1 if data else 0
+        yield self._chunk(rows[:end], lines[:end])
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -4,16 +4,17 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from siluet._text import folded, listed, quoted
-from siluet.table.cells import Cells, Floats
+from siluet.table.cells import EXACT_IN_FLOAT, Cells, Floats
 from siluet.table.columns import Category, Column, Date, Number, Unused
-from siluet.table.columns.category import count_levels
-from siluet.table.columns.number import CLOCK, suffixes_of, unit_of
+from siluet.table.columns.category import find_levels, is_missing_input
+from siluet.table.columns.number import CLOCK, currency_of, suffixes_of, unit_of
 from siluet.table.columns.quantity import Reading
 from siluet.table.frame import Frame
 
@@ -21,7 +22,6 @@ _FEWEST_TO_JUDGE = 20  # Values, before their all being different means anything
 _MOST_CODES = 10  # So few different numbers beside words are levels, such as 1, 2 and 3+.
 _MOST_WORDS = 3  # So few different words beside many numbers are slips, or stand for missing.
 _TRIED_TEXTS = 500
-_EXACT_IN_FLOAT = 2**53
 
 _IDENTIFIER_NAME = re.compile(
     r"""  (^|[\W_]) (?i: u?u?id | key | no | nr ) \.?$
@@ -66,7 +66,7 @@ def _is_identifier(name: str, x: Floats, is_in_file: bool) -> bool:
 
 def _are_long_codes(cells: Cells, x: Floats) -> bool:
     """Whether they are whole numbers that recur, and that a float would round into one another."""
-    if not _EXACT_IN_FLOAT <= np.fmax.reduce(np.abs(x), initial=0) < 1e40:
+    if not EXACT_IN_FLOAT <= np.fmax.reduce(np.abs(x), initial=0) < 1e40:
         return False
     texts = cells.distinct.texts.to_pylist()
     are_whole = all(text.lstrip("-").isdecimal() for text in texts if text[-1:].isdecimal())
@@ -101,27 +101,37 @@ def _count_read(column: Number | Date, texts: pa.Array) -> int:
     return int(np.count_nonzero(~np.isnan(np.fmax(*column.parse(texts)))))
 
 
-def as_text(cells: Cells, marks: Collection[str], is_declared: bool = False) -> Column:
-    counts = count_levels(cells, marks)
+def _text_column(counts: Counter[str], rows: int, is_declared: bool) -> Column:
     total = counts.total()
     if total == 0:
         return Unused("empty")
-    if len(counts) == 1 and total == len(cells):
+    if len(counts) == 1 and total == rows:
         return Unused("constant")
     has_common_level = max(counts.values()) >= max(total / 10, 5)
     if is_declared or total < _FEWEST_TO_JUDGE or len(counts) <= total / 2 or has_common_level:
-        return Category.of(counts, len(cells))
+        return Category.of(counts, rows)
     has_spaces = sum(" " in level for level in counts) > len(counts) / 2
     return Unused("free text" if has_spaces else "an identifier")
+
+
+def as_text(cells: Cells, marks: Collection[str], is_declared: bool = False) -> Verdict:
+    """Categories that the user declared keep every spelling apart."""
+    counts, merged = find_levels(cells, partial(is_missing_input, marks=marks), not is_declared)
+    column = _text_column(counts, len(cells), is_declared)
+    if merged and isinstance(column, Category):
+        return Verdict(column, remark=f"took {listed([*map(quoted, merged)])} for one level")
+    return Verdict(column)
 
 
 def _judge_text(frame: Frame, cells: Cells, marks: Collection[str]) -> Verdict:
     # The first different texts rule out most kinds, at a cost that does not grow with the rows.
     tried = Number().present(cells.distinct.texts[:_TRIED_TEXTS], marks).drop_null()
-    if len(tried) == 0:
-        return Verdict(as_text(cells, marks))
+    if not re.search(r"\d", "".join(tried.to_pylist())):
+        return as_text(cells, marks)
+    if reading := Date.read_typed(cells):
+        return Verdict(Date(), reading)
     is_varied = len(tried) > _MOST_CODES
-    number = Number(unit=unit_of(tried) if is_varied else "")
+    number = Number(unit=unit_of(tried) if is_varied else "", currency=currency_of(tried))
     kinds: list[Number | Date] = [number, Date()] if is_varied or not suffixes_of(tried) else []
     for kind in kinds:
         if len({*map(folded, tried.to_pylist())}) - _count_read(kind, tried) <= 4 * _MOST_WORDS:
@@ -129,7 +139,8 @@ def _judge_text(frame: Frame, cells: Cells, marks: Collection[str]) -> Verdict:
             if verdict := _as_quantity(column, cells, marks):
                 return verdict
 
-    text = as_text(cells, marks)
+    verdict = as_text(cells, marks)
+    text = verdict.column
     is_mixed = 0 < _count_read(Number(), tried) < len(tried)
     for kind in kinds:
         if _count_read(kind, tried) > len(tried) / 2:
@@ -138,13 +149,13 @@ def _judge_text(frame: Frame, cells: Cells, marks: Collection[str]) -> Verdict:
             if isinstance(text, Unused):
                 text = Unused(f"a mix of {kind.kind}s and text")
             return Verdict(text, remark=f"{stray} is not a {kind.kind}", is_mixed=is_mixed)
-    return Verdict(text, is_mixed=is_mixed)
+    return verdict._replace(is_mixed=is_mixed)
 
 
 def judge_values(frame: Frame, cells: Cells, marks: Collection[str]) -> Verdict:
     """By the cells alone."""
     if cells.holds == "collections" or cells.holds == "levels":
-        return Verdict(as_text(cells, marks, is_declared=cells.holds == "levels"))
+        return as_text(cells, marks, is_declared=cells.holds == "levels")
     if cells.holds == "instants":
         return Verdict(Date(), Date().read(cells, marks))
     number = Number(unit=CLOCK if cells.holds == "durations" else "")
@@ -167,7 +178,7 @@ def judge(frame: Frame, place: int, marks: Collection[str]) -> Verdict:
         if len(reading.strays) == 0:
             return Verdict(Date(), reading)
     if _are_long_codes(cells, x):
-        return Verdict(as_text(cells, marks, is_declared=True))
+        return as_text(cells, marks, is_declared=True)
     if _is_identifier(name, x, is_in_file=frame.file is not None):
         return Verdict(Unused("an identifier"))
     return verdict

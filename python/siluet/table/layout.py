@@ -16,7 +16,10 @@ from siluet.table.delimited import Row
 
 _MOST_TITLE_ROWS = 50
 _COMPARED_ROWS = 100
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合計|総計|합계|총계) ?:?")
+_TOTAL = re.compile(
+    r"((grand )?totals?|sum|summe|gesamt|totale|totaal|合計|総計|합계|총계) ?(\(.*\))?:?"
+)
+_SUMMARY = re.compile(r"(average|mean|median|min|max|count) ?:?")
 
 
 class Expected(NamedTuple):
@@ -156,9 +159,26 @@ def find_layout(rows: list[Row], has_header: bool | None, expected: Expected) ->
     return Layout(start, header[:used], used)
 
 
-def is_total(last: Row, first_rows: list[Row]) -> bool:
-    """Whether the last row begins with a word for a total that is no value of its column."""
-    column, label = next((i, folded(cell)) for i, cell in enumerate(last) if cell.strip())
-    above = {folded(row[column]) for row in first_rows if column < len(row)}
-    is_labelled = _TOTAL.fullmatch(label) and above and label not in above
-    return bool(is_labelled and _quantities_among([cell.strip() for cell in last], Number()))
+def _label_of(row: Row) -> tuple[int, str]:
+    return next((i, folded(cell)) for i, cell in enumerate(row) if cell.strip())
+
+
+def _is_total(row: Row, first_rows: list[Row]) -> bool:
+    """Whether it begins with a word for a total that is no value of its column."""
+    column, label = _label_of(row)
+    if not _TOTAL.fullmatch(label):
+        return False
+    above = {folded(each[column]) for each in first_rows if column < len(each) and each is not row}
+    has_sums = _quantities_among([cell.strip() for cell in row], Number())
+    return bool(has_sums and above and label not in above)
+
+
+def count_footer(last_rows: list[Row], first_rows: list[Row]) -> int:
+    """How many of the last filled rows are a total, and the summaries and notes below it."""
+    for count, row in enumerate(reversed(last_rows), 1):
+        if _is_total(row, first_rows):
+            return count
+        is_note = sum(bool(cell.strip()) for cell in row) == 1
+        if not (is_note or _SUMMARY.fullmatch(_label_of(row)[1])):
+            break
+    return 0

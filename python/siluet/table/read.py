@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import json
 import re
 import shutil
 import sys
@@ -28,10 +29,11 @@ STANDARD_INPUT = Path("-")
 
 _MOST_CELLS = 1 << 31
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_PERIOD_UNITS = {"Y-DEC": "Y", "Q-DEC": "3M", "M": "M", "D": "D", "h": "h", "min": "m", "s": "s"}
 _LEFT_OUT = {
     "title_lines": "a title",
     "repeated_header_lines": "a repeat of the header",
-    "total_lines": "a total",
+    "total_lines": "a total or a footnote",
 }
 
 
@@ -68,6 +70,21 @@ def _open(path: Path, stack: ExitStack) -> IO[bytes]:
     if _peek(file, 2) == b"\x1f\x8b":
         return cast("IO[bytes]", stack.push(gzip.GzipFile(fileobj=file, mode="rb")))
     return file
+
+
+def _with_periods_as_dates(column: pa.Array, field: pa.Field) -> pa.Array:
+    """pandas stores a period as a count of its unit since 1970, which would pass for a number."""
+    extension = field.metadata or {}
+    if extension.get(b"ARROW:extension:name") == b"pandas.period":
+        frequency = json.loads(extension[b"ARROW:extension:metadata"])["freq"]
+    elif getattr(field.type, "extension_name", None) == "pandas.period":
+        frequency, column = field.type.freq, column.storage
+    else:
+        return column
+    if (unit := _PERIOD_UNITS.get(frequency)) is None:
+        return column
+    dates = np.asarray(column.fill_null(0)).astype(f"datetime64[{unit}]").astype("datetime64[us]")
+    return pa.array(dates, mask=np.asarray(column.is_null()))
 
 
 class Source:
@@ -125,7 +142,8 @@ class Source:
                 raise ValueError(f"{self.name} is empty")
             rows = sheet.to_python()
         except CalamineError as error:
-            raise ValueError(f"cannot read {self.name} as a workbook: {error}") from None
+            cure = "if it is an archive, unpack it"
+            raise ValueError(f"cannot read {self.name} as a workbook: {error}; {cure}") from None
         self._how = {"format": "workbook", "sheet": sheet.name}
         numbered = enumerate(map(spelled_beside_text, rows), 1 + (sheet.start or (0, 0))[0])
 
@@ -156,7 +174,8 @@ class Source:
         def chunks() -> Iterator[Chunk]:
             batches = parquet.iter_batches(chunk_rows(len(places)))
             for batch in batches if parquet.metadata.num_rows else [schema.empty_table()]:
-                yield [*map(batch.column, places)], 1 + self.rows + np.arange(len(batch))
+                columns = [_with_periods_as_dates(batch.column(i), schema.field(i)) for i in places]
+                yield columns, 1 + self.rows + np.arange(len(batch))
 
         return [schema.names[i] for i in places], chunks()
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from siluet._text import quoted
 from siluet.table.cells import Bools, Cells, Floats, Integers
 from siluet.table.columns import Category, Number
-from siluet.table.columns.category import ABSENT, count_levels
+from siluet.table.columns.category import ABSENT, find_levels, is_missing
 from siluet.table.columns.missing import MISSING_QUANTITY
 from siluet.table.columns.quantity import Quantity, Reading
 from siluet.table.frame import Frame
@@ -50,10 +51,12 @@ def _task_of(values: Floats) -> tuple[str, str]:
     return "regression", f"{took} amounts; for codes, give --task classification."
 
 
-def _labelled(cells: Cells, is_present: Bools | None, marks: Collection[str]) -> Target:
+def _labelled(
+    cells: Cells, is_present: Bools | None, marks: Collection[str], merges: bool = True
+) -> Target:
     """Labels are whole numbers where all are written as such, so that 1 and 1.0 are one class."""
     present = cells if is_present is None else cells.take(np.flatnonzero(is_present))
-    category = Category(list(count_levels(present, marks)))
+    category = Category(list(find_levels(present, partial(is_missing, marks=marks), merges).counts))
     codes = category.read(cells, marks)
     is_present = codes != ABSENT if is_present is None else is_present & (codes != ABSENT)
     wholes = [*filter(None, map(_WHOLE_NUMBER.fullmatch, category.levels))]
@@ -89,7 +92,8 @@ def read_times(frame: Frame, place: int, hints: Hints) -> Floats:
 
 def read_groups(cells: Cells, marks: Collection[str]) -> Integers:
     """A number for each row's group. A row without one is a group of its own."""
-    codes = Category(sorted(count_levels(cells, marks))).read(cells, marks)
+    levels = find_levels(cells, partial(is_missing, marks=marks)).counts
+    codes = Category(sorted(levels)).read(cells, marks)
     return np.where(codes == ABSENT, len(codes) + np.arange(len(codes)), codes)
 
 
@@ -102,7 +106,8 @@ def infer_target(frame: Frame, place: int, hints: Hints, task: str | None) -> Ta
     number, reading, remark, _ = verdict
     remark = remark and f"In the target, {remark}."
     if not (isinstance(number, Number) and reading) or (is_declared and task != "regression"):
-        return _labelled(cells, None, marks)._replace(remark=remark)
+        merges = not (is_declared or cells.holds == "levels")
+        return _labelled(cells, None, marks, merges)._replace(remark=remark if merges else "")
 
     number = replace(number, way=_way_of(frame, place, number, reading, hints))
     values = number.values(reading, number.way, marks).astype(np.float64)

@@ -9,7 +9,7 @@ import numpy as np
 from siluet._text import folded
 from siluet.table import columns as kinds
 from siluet.table.cells import Floats
-from siluet.table.columns import Column, Date, Number, Unused
+from siluet.table.columns import Category, Column, Date, Number, Unused
 from siluet.table.frame import Frame
 from siluet.table.judging import Verdict, as_text, judge
 from siluet.table.ways import DoubtError, Ways, refuse_strays
@@ -40,7 +40,7 @@ def _with_range(column: Number | Date, values: Floats) -> Column:
         return Unused("constant")
     return replace(
         column,
-        has_missing=bool(missing),
+        missing_share=float(missing / len(values)),
         lowest=lowest if np.isfinite(lowest) else None,
         highest=highest if np.isfinite(highest) else None,
     )
@@ -63,7 +63,7 @@ def settled(frame: Frame, verdicts: Mapping[int, Verdict], hints: Hints) -> dict
             if frame.file:
                 raise
             # Python has no option to give, so the column is taken as it stands.
-            result[place] = Verdict(as_text(frame.columns[place], hints.marks), remark=str(doubt))
+            result[place] = as_text(frame.columns[place], hints.marks)._replace(remark=str(doubt))
         else:
             ranged = _with_range(replace(column, way=way), column.values(reading, way, hints.marks))
             result[place] = verdicts[place]._replace(column=ranged, reading=None)
@@ -86,7 +86,7 @@ class Schema:
     def infer(cls, frame: Frame, hints: Hints) -> "Schema":
         """Of a frame that has only inputs."""
         verdicts = {
-            place: Verdict(as_text(frame.columns[place], hints.marks, is_declared=True))
+            place: as_text(frame.columns[place], hints.marks, is_declared=True)
             if name in hints.categorical
             else judge(frame, place, hints.marks)
             for place, name in enumerate(frame.names)
@@ -102,7 +102,7 @@ class Schema:
         )
 
     @property
-    def used(self) -> dict[str, Column]:
+    def used(self) -> dict[str, Number | Date | Category]:
         return {name: c for name, c in self.inputs.items() if not isinstance(c, Unused)}
 
     def to_json(self) -> dict[str, Any]:

@@ -28,6 +28,7 @@ _FOLDS = {
     "random": "",
     "group": " of whole groups",
     "time": ", each later than the rows that it was predicted from",
+    "late group": ", each of groups that begin later than those that it was predicted from",
     "given": ", each a part of the rows given for validation",
 }
 

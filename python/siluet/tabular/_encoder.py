@@ -1,5 +1,6 @@
 """From a schema's values to the engine's codes and features. Only training rows shape them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -94,7 +95,7 @@ def _encoding_of(column: Column, values: Any) -> Encoding:
 
 @dataclass(frozen=True)
 class Encoder:
-    columns: list[Column]  # The schema's used inputs.
+    columns: Sequence[Column]  # The schema's used inputs.
     encodings: list[Encoding]
     features: Any = None
 

@@ -126,9 +126,14 @@ def _checked_weights(sample_weight: Any, rows: int) -> Any:
 
 
 def _column(name: str, values: Any, rows: int) -> Frame:
-    vector = values if isinstance(values, pd.Series) else np.asarray(values)
-    if vector.shape != (rows,):
-        raise ValueError(f"{name} has shape {vector.shape}, but there are {rows} rows")
+    row_shape = getattr(values, "shape", ())[1:]
+    if row_shape == (1,):
+        values = np.asarray(values)[:, 0]
+    if np.isscalar(values) or row_shape not in ((), (1,)) or len(values) != rows:
+        raise ValueError(f"{name} must have one value for each of the {rows} rows")
+    vector = pd.Series(values)
+    if isinstance(vector.dtype, pd.CategoricalDtype):
+        vector = pd.Series(np.asarray(vector)).infer_objects()
     return Frame([name], [Cells(vector)], has_names=True)
 
 

@@ -22,8 +22,9 @@ class Validation(NamedTuple):
     recall: dict[str, float] | None = None  # By the label of each class that the rows have.
     by_target: list[tuple[float, float]] | None = None  # The RMSE, and a constant guess's.
     networks: int = 1  # That each held out other rows.
-    split: str = "random"  # Or "group", "time" or "given".
+    split: str = "random"  # Or "group", "time", "late group" or "given".
     repeats: int = 0  # The rows that are a copy of an earlier one.
+    is_coarse: bool = False  # Whether held-out rows' inputs are often training rows' too.
     interleaved_in: str | None = None  # A column of times in which the two sides overlap.
 
 

@@ -7,10 +7,16 @@ import numpy as np
 from siluet._catalog import whole
 from siluet.table.cells import Bools, Floats, Integers
 from siluet.tabular import _options
-from siluet.tabular._repeats import copies_of
+from siluet.tabular._repeats import repeats_of
 from siluet.tabular._rows import Rows
 
 _FEWEST_HELD_OUT = 8  # Below this, a validation score would be noise.
+_KINDS = {  # By whether there are groups, and whether there are times.
+    (False, False): "random",
+    (True, False): "group",
+    (False, True): "time",
+    (True, True): "late group",
+}
 
 
 class Split(NamedTuple):
@@ -23,11 +29,10 @@ class Units:
 
     def __init__(self, rows: Rows, classifies: bool, random: np.random.Generator) -> None:
         self._rows, self._classifies = rows, classifies
-        self.copies = copies_of(rows.values, rows.y)
-        self.kind = "time" if rows.times is not None else "random"
+        self.copies, self.is_coarse = repeats_of(rows.values, rows.y)
+        self.kind = _KINDS[rows.groups is not None, rows.times is not None]
         self._of_row = self.copies
         if rows.groups is not None:
-            self.kind = "group" if self.kind == "random" else self.kind
             self._of_row = np.unique(rows.groups, return_inverse=True)[1]
         self.count = len(rows) if self._of_row is None else int(self._of_row.max()) + 1
         if rows.groups is not None and self.count < 2:
@@ -40,7 +45,7 @@ class Units:
         return by_unit if self._of_row is None else by_unit[self._of_row]
 
     def strata(self, most_rows: float = np.inf) -> list[Integers]:
-        """The shuffled units, class by class if each has one, less the larger sets of copies."""
+        """The shuffled units, class by class unless groups mix them. Large sets are left out."""
         units, y = self._shuffled, self._rows.y
         if self._of_row is not None and self.kind != "group":
             units = units[np.bincount(self._of_row)[units] <= max(most_rows, 1)]
@@ -50,7 +55,7 @@ class Units:
         if self._of_row is not None:
             of_unit = np.zeros(self.count, y.dtype)
             of_unit[self._of_row] = y
-            if (self.spread(of_unit) != y).any():
+            if self.kind == "group" and (self.spread(of_unit) != y).any():
                 return [units]
         classes = of_unit[units].astype(np.uint16)
         ends = np.cumsum(np.unique(classes, return_counts=True)[1])
@@ -107,7 +112,7 @@ class Splits:
             self._fixed = np.arange(len(rows)) >= len(rows) - given
         elif not _options.stops_early(settings):
             self._fixed = np.zeros(len(rows), bool)
-        elif self.kind == "time":
+        elif rows.times is not None:
             times = self._units.times()
             self._fixed = times >= _cuts(times, np.array([1 - self._fraction]))
         else:
@@ -130,6 +135,10 @@ class Splits:
     @property
     def are_shared(self) -> bool:
         return self._fixed is not None
+
+    @property
+    def is_coarse(self) -> bool:
+        return self._units.is_coarse
 
     @property
     def repeats(self) -> int:
@@ -171,12 +180,12 @@ def folds_of(
         if given < count:
             raise ValueError("there are fewer rows for validation than folds")
         return "given", [units.split(fold_of == fold, fold_of < 0) for fold in range(count)]
-    if units.kind == "time":  # Each stretch of time is predicted from all that came before it.
+    if rows.times is not None:  # Each stretch of time is predicted from all that came before it.
         times = units.times()
         stretch = np.searchsorted(
             _cuts(times, np.arange(1, count + 1) / (count + 1)), times, "right"
         )
-        return "time", [units.split(stretch == i, stretch < i) for i in range(1, count + 1)]
+        return units.kind, [units.split(stretch == i, stretch < i) for i in range(1, count + 1)]
     if units.count < count:
         what = "groups" if units.kind == "group" else "different rows"
         raise ValueError(f"there are {units.count} {what}, too few for {count} folds")

@@ -74,6 +74,7 @@ class Trainer:
             networks=1 if self._splits.are_shared else len(self.networks),
             split=self._splits.kind,
             repeats=self._splits.repeats,
+            is_coarse=self._splits.is_coarse,
         )
 
     def _train(self, table: Table, architecture: Any, seed: int, split: Split) -> tuple[Any, Any]:

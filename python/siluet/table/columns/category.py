@@ -3,10 +3,10 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -41,20 +41,31 @@ def _loose_key(text: str) -> str:
     return {"false": "0", "true": "1"}.get(text, re.sub(r"(?<=\d)t(?=\d\d:)", " ", text))
 
 
-def count_levels(cells: Cells, marks: Collection[str]) -> Counter[str]:
-    """By the commonest spelling of each. The user's marks for missing replace the usual ones."""
+class Levels(NamedTuple):
+    counts: Counter[str]  # By the commonest spelling of each.
+    merged: list[str]  # The spellings of one level that has several, if any has.
+
+
+def find_levels(cells: Cells, missing: Callable[[str], bool], merges: bool = True) -> Levels:
     texts, places = cells.distinct
-    missing = {"", *marks} if marks else MISSING
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for text, count in zip(texts.to_pylist(), np.bincount(places).tolist(), strict=True):
-        spellings[_key(text)][unicodedata.normalize("NFC", text)] += count
-    return Counter(
-        {
-            counts.most_common(1)[0][0]: counts.total()
-            for key, counts in spellings.items()
-            if key.casefold() not in missing
-        }
-    )
+        if not missing(text):
+            spellings[_key(text)][unicodedata.normalize("NFC", text)] += count
+    if not merges or len(spellings) == 1:  # If all are one word, case is the point: AA, Aa, aa.
+        return Levels(Counter({t: n for each in spellings.values() for t, n in each.items()}), [])
+    counts = Counter({each.most_common(1)[0][0]: each.total() for each in spellings.values()})
+    return Levels(counts, next((list(each) for each in spellings.values() if len(each) > 1), []))
+
+
+def is_missing(text: str, marks: Collection[str]) -> bool:
+    """The user's marks replace the usual ones."""
+    return not text or folded(text) in (marks or MISSING)
+
+
+def is_missing_input(text: str, marks: Collection[str]) -> bool:
+    """pandas reads None as missing, and a file must give the same model as its DataFrame."""
+    return is_missing(text, marks) or (text == "None" and not marks)
 
 
 @dataclass(frozen=True)
@@ -62,7 +73,7 @@ class Category:
     kind: ClassVar[str] = "category"
 
     levels: list[str]
-    has_missing: bool = True
+    missing_share: float = 1.0
     is_open: bool = True  # Whether most of a new table's values may well be new levels.
 
     @classmethod
@@ -71,7 +82,7 @@ class Category:
         recurring = sum(counts[level] for level in levels if counts[level] > 1)
         return cls(
             levels=sorted(levels, key=lambda level: (level.casefold(), level)),
-            has_missing=counts.total() < rows,
+            missing_share=1 - counts.total() / rows,
             is_open=recurring < counts.total() / 2,
         )
 
@@ -87,10 +98,10 @@ class Category:
             return ABSENT
         if text in exact:
             return exact[text]
+        if is_missing_input(text, marks):
+            return ABSENT
         if (key := _key(text)) in by_key:
             return by_key[key]
-        if not text or (not marks and folded(text) in MISSING):
-            return ABSENT
         return by_loose_key.get(_loose_key(text), len(self.levels))
 
     def read(self, cells: Cells, marks: Collection[str]) -> Integers:

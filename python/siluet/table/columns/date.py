@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from siluet.table.cells import Cells, Floats
 from siluet.table.columns.clock import seconds_of
-from siluet.table.columns.quantity import Quantity, Reading, groups_of
+from siluet.table.columns.quantity import TRIED_CELLS, Quantity, Reading, groups_of
 
 SECONDS_A_DAY = 86_400
 
@@ -112,9 +112,19 @@ class Date(Quantity):
         first, second = _spread(both * SECONDS_A_DAY, days).T + seconds
         return first, second
 
-    def read(self, cells: Cells, marks: Collection[str]) -> Reading:
+    @staticmethod
+    def read_typed(cells: Cells) -> Reading | None:
+        """If the cells are instants already, or ISO 8601 without a zone, which is quick to read."""
+        if cells.holds == "text":
+            texts = pc.if_else(pc.equal(cells.texts(), ""), None, cells.texts())
+            with suppress(pa.ArrowInvalid):
+                texts[:TRIED_CELLS].cast(pa.timestamp("us"))
+                cells = Cells(texts.cast(pa.timestamp("us")))
         instants = cells.instants()
-        return self.read_texts(cells, marks) if instants is None else Reading(instants)
+        return None if instants is None else Reading(instants)
+
+    def read(self, cells: Cells, marks: Collection[str]) -> Reading:
+        return self.read_typed(cells) or self.read_texts(cells, marks)
 
     def usual_way(self, text: str, separator: str | None) -> str | None:
         return "dmy" if "." in text[:3] else None  # With points, the day always comes first.

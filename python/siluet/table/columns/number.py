@@ -12,11 +12,10 @@ import pyarrow.compute as pc
 
 from siluet.table.cells import Cells, Floats
 from siluet.table.columns.clock import seconds_of
-from siluet.table.columns.quantity import Quantity, Reading, floats_of, groups_of
+from siluet.table.columns.quantity import TRIED_CELLS, Quantity, Reading, floats_of, groups_of
 
 CLOCK = "h:mm:ss"  # The unit of times and durations, which are read in seconds.
 
-_TRIED_CELLS = 64
 _PARTS = (
     r"^(?P<before>\D*[A-Za-z]\.|\D*?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?(?:[eE][+-]?\d+)?|(?i:inf|infinity)\b)"
@@ -28,6 +27,16 @@ _CURRENCY = re.compile(
     r"\b(?:USD|EUR|GBP|JPY|CHF|CAD|AUD|CNY|INR|KRW|BRL|MXN|SEK|NOK|DKK|PLN|(?:Rs|kr|Fr)\.?|zł|Kč)"
     r"(?!\w)|(?:US|CA?|AU?|NZ|HK|SG?|MX|NT|R)?\$|[¢-¥₠-⃀円원元]"
 )
+_SIGNS = {
+    "USD": "$",
+    "US$": "$",
+    "EUR": "€",
+    "GBP": "£",
+    "JPY": "¥",
+    "円": "¥",
+    "KRW": "₩",
+    "원": "₩",
+}
 _UNIT = re.compile(r"[^\W\d_][\w/.]{0,11}|°\w?")
 _POWERS_OF_TEN = {"": 0, "%": -2, "‰": -3, "k": 3, "K": 3, "M": 6, "B": 9, "bn": 9}
 
@@ -35,18 +44,21 @@ _POWERS_OF_TEN = {"": 0, "%": -2, "‰": -3, "k": 3, "K": 3, "M": 6, "B": 9, "bn
 class _Affixes(NamedTuple):
     is_negative: bool
     suffix: str  # A unit, or one of the powers of ten.
+    currency: str
 
 
 def _affixes(before: str, after: str) -> _Affixes | None:
     """What stands around the digits. None if it makes them no number."""
+    sign = found[0].rstrip(".") if (found := _CURRENCY.search(f"{before} {after}")) else ""
+    currency = _SIGNS.get(sign, sign)
     before, after = (
         _CURRENCY.sub("", part).replace(" ", "").strip("'") for part in (before, after)
     )
     if before == "(" and ")" in after:
-        return _Affixes(True, after.replace(")", "", 1))
+        return _Affixes(True, after.replace(")", "", 1), currency)
     if before == "" and after.endswith("-"):
-        return _Affixes(True, after[:-1])
-    return _Affixes(before == "-", after) if before in ("", "+", "-") else None
+        return _Affixes(True, after[:-1], currency)
+    return _Affixes(before == "-", after, currency) if before in ("", "+", "-") else None
 
 
 def _split(texts: pa.Array) -> tuple[pa.Array, list[_Affixes | None], pa.Array]:
@@ -72,7 +84,7 @@ def _magnitudes(digits: pa.Array, mark: str) -> Floats:
 def _read_plainly(texts: pa.ChunkedArray) -> Reading | None:
     """Most columns need no more than this, which is far quicker. None for the others."""
     with suppress(pa.ArrowInvalid):
-        floats_of(texts[:_TRIED_CELLS])  # Arrow goes on to the end after a failure.
+        floats_of(texts[:TRIED_CELLS])
         values = floats_of(texts)
         points = np.asarray(pc.find_substring(texts, "."))
         is_like_thousands = (points > 0) & (points == np.asarray(pc.binary_length(texts)) - 4)
@@ -89,6 +101,11 @@ def suffixes_of(texts: pa.Array) -> set[str]:
     """The units and the letters for powers of ten that follow the numbers among the texts."""
     found = {affix.suffix for affix in _split(texts)[1] if affix}
     return {*filter(_UNIT.fullmatch, found)}
+
+
+def currency_of(texts: pa.Array) -> str:
+    """The first that the texts show, if any."""
+    return next((affix.currency for affix in _split(texts)[1] if affix and affix.currency), "")
 
 
 def unit_of(texts: pa.Array) -> str:
@@ -110,11 +127,14 @@ class Number(Quantity):
     doubt: ClassVar[str] = "has decimals or thousands"
 
     unit: str = ""
+    currency: str = ""  # If it has one, an amount in another is no number.
 
     def parse(self, texts: pa.Array) -> tuple[Floats, Floats]:
         if self.unit == CLOCK:
             return (seconds := seconds_of(texts)), seconds
         digits, affixes, places = _split(texts)
+        if self.currency:
+            affixes = [a if a and a.currency in ("", self.currency) else None for a in affixes]
         powers = _POWERS_OF_TEN | {self.unit: 0}
         signs = [-1 if affix and affix.is_negative else 1 for affix in affixes]
         exponents = [powers.get(affix.suffix, np.nan) if affix else np.nan for affix in affixes]

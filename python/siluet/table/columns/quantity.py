@@ -12,6 +12,9 @@ import pyarrow.compute as pc
 from siluet.table.cells import Cells, Floats, Integers
 from siluet.table.columns.missing import MISSING_QUANTITY
 
+# Arrow converts a whole column even after a failure, so a few cells are tried first.
+TRIED_CELLS = 64
+
 _NO_ROWS = np.empty(0, np.intp)
 
 
@@ -35,7 +38,7 @@ class Quantity(ABC):
     way: str | None = None  # If the training table showed one.
     missing_words: list[str] = field(default_factory=list)  # Folded, beyond the usual ones.
     # Of the training table, to compare others with.
-    has_missing: bool = True
+    missing_share: float = 1.0
     lowest: float | None = None
     highest: float | None = None
 
