@@ -176,4 +176,6 @@ class Cells:
         return Distinct(pc.utf8_trim_whitespace(values.fill_null("")), places)
 
     def text_at(self, row: int) -> str:
+        if self._array.type in (pa.string(), pa.large_string()):
+            return str(self._array[row]).strip()
         return str(self.distinct.texts[self.distinct.places[row]])

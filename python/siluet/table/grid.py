@@ -17,7 +17,7 @@ _HEAD_RECORDS = 200
 _HEAD_CELLS = 1 << 16
 _WAITING_ROWS = 8
 _CHUNK_CELLS = 1 << 19
-_FEWEST_CHUNK_ROWS = 128  # So that a wide table's cost for each column is shared by enough rows.
+_FEWEST_CHUNK_ROWS = 128
 
 Chunk = tuple[list[pa.Array], Integers]  # The columns, and where each row is in the file.
 

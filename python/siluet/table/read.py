@@ -28,6 +28,7 @@ from siluet.table.layout import Expected
 STANDARD_INPUT = Path("-")
 
 _MOST_CELLS = 1 << 31
+_FEWEST_FRAME_ROWS = 1024  # So that enough rows share the cost that each column has.
 _WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _PERIOD_UNITS = {"Y-DEC": "Y", "Q-DEC": "3M", "M": "M", "D": "D", "h": "h", "min": "m", "s": "s"}
 _LEFT_OUT = {
@@ -179,32 +180,36 @@ class Source:
 
         return [schema.names[i] for i in places], chunks()
 
-    def _frame(self, columns: list[list[pa.Array]], lines: Any) -> Frame:
+    def _frame(self, chunks: list[Chunk]) -> Frame:
+        by_column = zip(*(columns for columns, _ in chunks), strict=True)
         return Frame(
             names=self.names,
-            columns=[Cells(pa.chunked_array(parts)) for parts in columns],
+            columns=[Cells(pa.chunked_array(parts)) for parts in by_column],
             has_names=self.facts["header"],
             file=self.name,
             separator=self._how.get("separator"),
-            lines=lines,
+            lines=np.concatenate([lines for _, lines in chunks]),
             unit="line" if self._how["format"] == "text" else "row",
         )
 
-    def frames(self) -> Iterator[Frame]:
+    def frames(self, fewest_rows: float = _FEWEST_FRAME_ROWS) -> Iterator[Frame]:
         """At least one, which may have no rows."""
-        for columns, lines in self._chunks:
-            self.rows += len(lines)
-            yield self._frame([[column] for column in columns], lines)
+        chunks, rows = [], 0
+        for chunk in self._chunks:
+            chunks.append(chunk)
+            rows += len(chunk[1])
+            self.rows += len(chunk[1])
+            if rows * len(self.names) > _MOST_CELLS:
+                raise ValueError(f"{self.name} has more cells than the limit, {_MOST_CELLS}")
+            if rows >= fewest_rows:
+                yield self._frame(chunks)
+                chunks, rows = [], 0
+        if chunks:
+            yield self._frame(chunks)
 
     def whole(self) -> Frame:
-        chunks = []
-        for columns, lines in self._chunks:
-            chunks.append((columns, lines))
-            self.rows += len(lines)
-            if self.rows * len(columns) > _MOST_CELLS:
-                raise ValueError(f"{self.name} has more cells than the limit, {_MOST_CELLS}")
-        by_column = zip(*(columns for columns, _ in chunks), strict=True)
-        return self._frame([*map(list, by_column)], np.concatenate([lines for _, lines in chunks]))
+        (frame,) = self.frames(fewest_rows=np.inf)
+        return frame
 
     @property
     def facts(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from siluet.table.columns.quantity import TRIED_CELLS, Quantity, Reading, floats
 
 CLOCK = "h:mm:ss"  # The unit of times and durations, which are read in seconds.
 
+_USUAL_MISSING = pa.array(["", "NA", "N/A", "?", "NULL"])
 _PARTS = (
     r"^(?P<before>\D*[A-Za-z]\.|\D*?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?[.,]?(?:[eE][+-]?\d+)?|(?i:inf|infinity)\b)"
@@ -84,8 +85,9 @@ def _magnitudes(digits: pa.Array, mark: str) -> Floats:
 def _read_plainly(texts: pa.ChunkedArray) -> Reading | None:
     """Most columns need no more than this, which is far quicker. None for the others."""
     with suppress(pa.ArrowInvalid):
-        floats_of(texts[:TRIED_CELLS])
-        values = floats_of(texts)
+        present = pc.if_else(pc.is_in(texts, _USUAL_MISSING), None, texts)
+        present[:TRIED_CELLS].cast(pa.float64())
+        values = np.asarray(present.cast(pa.float64()))
         points = np.asarray(pc.find_substring(texts, "."))
         is_like_thousands = (points > 0) & (points == np.asarray(pc.binary_length(texts)) - 4)
         rows = np.flatnonzero(is_like_thousands)
