@@ -61,6 +61,7 @@ add_library(siluet_objects OBJECT
   src/cpu/drivers.cc
   src/cpu/elementwise_kernels.cc
   src/cpu/gated_kernels.cc
+  src/cpu/rescheduled_kernels.cc
   src/network/dense.cc
   src/network/diagnose.cc
   src/network/layout.cc
@@ -92,6 +93,8 @@ endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   set_source_files_properties(src/cpu/elementwise_kernels.cc src/cpu/gated_kernels.cc PROPERTIES
     COMPILE_OPTIONS "${scheduling}")
+  set_source_files_properties(src/cpu/rescheduled_kernels.cc PROPERTIES
+    COMPILE_OPTIONS "${scheduling};--param=sched-pressure-algorithm=2")
 endif()
 
 add_subdirectory(src/cuda)

@@ -33,6 +33,7 @@ lint: $(addprefix build/generated/,$(GENERATED))
 	$(BIN)/mypy
 	$(BIN)/run-clang-tidy.py -quiet -p $(BUILD) -extra-arg=$(GCC_LIBRARY) \
 	  -removed-arg=-fschedule-insns -removed-arg=-fsched-pressure -removed-arg=-fno-schedule-insns2 \
+	  -removed-arg=--param=sched-pressure-algorithm=2 \
 	  "^$(CURDIR)/(examples|python|src|tests|tools)/.*\.cc?$$"
 
 format: .venv/lint.stamp

@@ -14,11 +14,14 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#define SILUET_EXTERN extern
+
 HWY_BEFORE_NAMESPACE();
 #include "cpu/vocabulary-inl.h"
 #include "formulas/all-inl.h"
 #include "cpu/storage-inl.h"
 #include "cpu/loop-inl.h"
+#include "cpu/rescheduled-inl.h"
 #include "cpu/tabulated-inl.h"
 // clang-format on
 
