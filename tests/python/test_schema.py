@@ -284,6 +284,12 @@ def test_a_spreadsheet_error_is_no_class_under_either_task(cli, labels):
     assert [*map(str, facts["classes"])] == labels
 
 
+def test_none_is_a_class_in_any_case(cli):
+    table = {"x": range(40), "y": ["none", "none", "None", "mild"] * 10}
+    facts = json.loads(fit(cli, table, "--json"))
+    assert (facts["classes"], facts["rows_without_target"]) == (["mild", "none"], 0)
+
+
 def test_where_the_values_cannot_tell_the_task_the_summary_says_so(cli):
     x = np.arange(300)
     assert "--task regression" in fit(cli, {"x": x, "y": x % 4})

@@ -13,7 +13,7 @@ from siluet._text import quoted
 from siluet.table.cells import Bools, Cells, Floats, Integers
 from siluet.table.columns import Category, Number
 from siluet.table.columns.category import ABSENT, find_levels, is_missing
-from siluet.table.columns.missing import MISSING_QUANTITY
+from siluet.table.columns.missing import MISSING, MISSING_QUANTITY
 from siluet.table.columns.quantity import Quantity, Reading
 from siluet.table.frame import Frame
 from siluet.table.judging import Verdict, judge_values
@@ -57,7 +57,7 @@ def _labelled(
     """Labels are whole numbers where all are written as such, so that 1 and 1.0 are one class."""
     present = cells if is_present is None else cells.take(np.flatnonzero(is_present))
     category = Category(list(find_levels(present, partial(is_missing, marks=marks), merges).counts))
-    codes = category.read(cells, marks)
+    codes = category.read(cells, marks or MISSING)  # Unlike an input, a label may be None.
     is_present = codes != ABSENT if is_present is None else is_present & (codes != ABSENT)
     wholes = [*filter(None, map(_WHOLE_NUMBER.fullmatch, category.levels))]
     by_level = np.array(category.levels, object)
