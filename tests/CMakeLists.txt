@@ -50,6 +50,7 @@ target_compile_definitions(siluet_race_tests PRIVATE SILUET_VERSION="${PROJECT_V
 target_compile_options(siluet_race_tests PRIVATE -O1 -fsanitize=thread)
 target_link_options(siluet_race_tests PRIVATE -fsanitize=thread)
 target_link_libraries(siluet_race_tests PRIVATE siluet_highway GTest::gtest_main)
+set_target_properties(siluet_race_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF) # lint them once
 # Older sanitizers cannot cope with all of Linux's address randomization.
 add_test(NAME Races COMMAND setarch --addr-no-randomize $<TARGET_FILE:siluet_race_tests>)
 

@@ -76,11 +76,14 @@ def test_vision_models_in_float32_are_as_near_to_float64(device, make):
     assert distance(ours, exact) <= 2 * distance(gradients(plain, x), exact)
 
 
-def test_yolo_can_still_fold_its_norms():
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_yolo_can_still_fold_its_norms(mode):
     plain, x = yolo().eval(), torch.rand(1, 3, 96, 96)
     patched = st.patch(copy.deepcopy(plain))
-    assert distance(patched.fuse(verbose=False)(x), plain(x)) < 1e-5
-    found = st.report(patched, torch.rand(1, 3, 320, 320))
+    patched.fuse(verbose=False)
+    with mode():
+        assert distance(patched(x), plain(x)) < 1e-5
+        found = st.report(patched, torch.rand(1, 3, 320, 320))
     assert (set(found.elements["fused"]), found.share > 0.95) == (
         {"silu", "convolution + silu"},
         True,

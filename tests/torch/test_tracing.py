@@ -240,3 +240,25 @@ def test_a_part_that_changes_a_later_part_is_an_error_and_no_wrong_result():
     with pytest.raises(RuntimeError, match="changed a later part"):
         model(images())
     assert st.unpatch(copy.deepcopy(model))(images()).isfinite().all()
+
+
+class TakesShortcuts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.norm, self.act = nn.GroupNorm(2, 8), nn.SiLU()
+
+    def forward(self, x):
+        if torch.is_inference_mode_enabled() and not self.act._forward_hooks:
+            return 2 * self.act.forward(self.norm.forward(x))
+        return self.act(self.norm(x))
+
+
+def test_a_branch_on_the_mode_or_on_hooks_is_fused_and_followed():
+    (ours, theirs), x = twins(TakesShortcuts()), torch.randn(4, 8, 16, 16)
+    for has_hook in (False, True):
+        for model in (ours, theirs) if has_hook else ():
+            model.act.register_forward_hook(lambda _module, _inputs, out: out + 1)
+        for mode in (torch.no_grad, torch.inference_mode, torch.no_grad):
+            with mode():
+                assert_near([ours(x)], [theirs(x)])
+                assert has_hook or set(st.report(ours, x).elements["fused"]) == {"GroupNorm + silu"}

@@ -6,6 +6,7 @@ Whatever a stand-in cannot record faithfully raises Untraceable, and the module 
 import dis
 import operator
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -142,6 +143,9 @@ class Known:
     def __bool__(self) -> bool:
         tracer, path = _state_of(self)
         kind = tracer.reader.type_of(path)
+        if kind in (dict, OrderedDict):  # Such as a module's hooks.
+            tracer.guards.require("bool({0}) is {1}", path, is_filled := bool(path.value))
+            return is_filled
         return len(self) > 0 if hasattr(kind, "__len__") or hasattr(kind, "__bool__") else True
 
     __setattr__ = __delattr__ = _refusing("changes an attribute")

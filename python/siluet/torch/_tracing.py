@@ -35,6 +35,8 @@ _PLAIN_CALL = nn.Module.__call__
 _SYNC_FORWARD = nn.SyncBatchNorm.forward
 _PURE_BUILTINS = (abs, all, any, bool, enumerate, float, getattr, hasattr, int, len, list, max, min)
 _PURE_BUILTINS += (range, reversed, sum, tuple, zip)  # type: ignore[assignment]
+# What these say holds for a whole call, since code that could change it cannot be traced.
+_MODE_QUERIES = torch.compiler.is_compiling, torch.is_inference_mode_enabled, torch.jit.is_tracing
 
 
 class Flow(NamedTuple):
@@ -55,6 +57,11 @@ def is_observed(module: nn.Module) -> bool:
 
 def is_leaf(module: nn.Module) -> bool:
     return not vars(module)[_private.CHILDREN]
+
+
+def _is_patched_forward(method: MethodType) -> bool:
+    patch = getattr(method.__self__, "__dict__", {}).get(PATCH)
+    return patch is not None and method.__func__ is patch.forward
 
 
 def _call_child(child: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -160,9 +167,15 @@ class Tracer:
         callee = path.value
         if isinstance(callee, nn.Module):
             return self._call_module(path, args, kwargs)
+        if isinstance(callee, MethodType) and _is_patched_forward(callee):
+            self.reader.pin(path.then("{}.__func__", callee.__func__))
+            return self._run_forward(path.then("{}.__self__", callee.__self__), args, kwargs)
         if isinstance(callee, MethodType | partial):
             return self.reader.unwrapped(path)(*args, **kwargs)
         self.reader.pin(path)
+        if callee in _MODE_QUERIES and not (args or kwargs):
+            self.guards.require("{0}() is {1}", Path(callee), answer := callee())
+            return answer
         if is_operator(callee) or (callee in (int, float) and type(args[0]) is Symbol):
             return self.record(callee, *args, **kwargs)
         if callee in (*_private.BATCH_NORM_CHECKS.values(), *_private.SYNC_BATCH_NORM_CHECKS):

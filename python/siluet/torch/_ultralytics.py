@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from torch import nn
@@ -17,6 +18,10 @@ class _PatchTrainer:
         self._patch(trainer.model)
         if trainer.ema:
             self._patch(trainer.ema.ema)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """However a pickle comes by this callback, it gets one that does nothing."""
+        return partial, (id,)
 
 
 def _is_yolo(module: nn.Module) -> bool:
