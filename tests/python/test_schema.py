@@ -1,6 +1,5 @@
 """What a column is taken for, and what its cells become, alike from a file and from Python."""
 
-import io
 import json
 import warnings
 from datetime import UTC, date, datetime
@@ -185,14 +184,14 @@ def test_a_file_and_its_dataframe_give_the_same_model(cli):
     frame["price"] = [f"${1000 * value:,.2f}" for value in y]
     frame.assign(y=y).to_csv("table.csv")
     cli("fit", "table.csv", "--target", "y", "-o", "model", *QUICK)
-    written = pd.read_csv(io.StringIO(cli("predict", "model", "table.csv")))
+    written = np.float64(cli("predict", "model", "table.csv").split()[1:])
     table = pd.read_csv("table.csv")
     with pytest.warns(TableWarning, match=r"'remark' \(left out as free text\)"):
         model = SNNRegressor(**SAME).fit(table.drop(columns="y"), table.y)
     assert [c.kind for c in model.columns_] == [c.kind for c in load("model").columns_]
     assert_same(model.predict(table), load("model").predict(table))
     assert_same(model.predict(pl.scan_csv("table.csv")), model.predict(table))
-    np.testing.assert_allclose(written.prediction, model.predict(table), rtol=1e-14)
+    assert_same(written, model.predict(table))
     one_by_one = [model.predict(table[i : i + 1])[0] for i in range(20)]
     assert_same(np.array(one_by_one), model.predict(table)[:20])
 

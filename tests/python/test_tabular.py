@@ -272,6 +272,7 @@ def test_a_callback_and_ctrl_c_stop_the_training():
     assert model.fit(x, y, on_epoch=lambda epoch: epoch.epoch < 3).n_iter_ == 3
     model.set_params(hidden_layer_sizes=(1024,) * 4, batch_size=1)  # minutes an epoch
     x, y = np.tile(x, (9, 1)), np.tile(y, (9, 1))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     start = time.monotonic()
     with pytest.raises(KeyboardInterrupt):
