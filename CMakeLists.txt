@@ -26,7 +26,8 @@ list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 
 if(SILUET_CUDA)
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-    set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # later chips compile the last one's PTX
+    # Later chips compile the last one's PTX.
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "CUDA architectures")
   endif()
   set(CMAKE_CUDA_STANDARD 23)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
