@@ -37,7 +37,7 @@ def fingerprints(columns: Sequence[NDArray[Any]]) -> NDArray[np.uint64]:
 def _sets_of(columns: Sequence[NDArray[Any]]) -> Integers | None:
     """A number for each row, which equal rows share. None if no two are equal."""
     prints = fingerprints(columns)
-    prints.sort()
+    prints.sort()  # In place, so that the usual table without copies needs little memory.
     if (prints[1:] != prints[:-1]).all():
         return None
     return np.unique(fingerprints(columns), return_inverse=True)[1]
